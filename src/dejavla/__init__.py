@@ -1,0 +1,48 @@
+"""Vision-language-action robot policies that remember and predict."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dejavla.errors import UserError
+
+if TYPE_CHECKING:
+    from dejavla.collecting import collect
+    from dejavla.data import inspect, open_dataset
+    from dejavla.evaluation import evaluate, report
+    from dejavla.policy import Controller, Policy, load
+    from dejavla.sim import make_env
+    from dejavla.training import train
+
+__all__ = [
+    "Controller",
+    "Policy",
+    "UserError",
+    "collect",
+    "evaluate",
+    "inspect",
+    "load",
+    "make_env",
+    "open_dataset",
+    "report",
+    "train",
+]
+
+# Imported on first use, so that the command line starts without PyTorch.
+_HOMES = {
+    "Controller": "policy",
+    "Policy": "policy",
+    "collect": "collecting",
+    "evaluate": "evaluation",
+    "inspect": "data",
+    "load": "policy",
+    "make_env": "sim",
+    "open_dataset": "data",
+    "report": "evaluation",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dejavla' has no attribute {name!r}")
+    return getattr(import_module(f"dejavla.{_HOMES[name]}"), name)
