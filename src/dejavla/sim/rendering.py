@@ -1,0 +1,79 @@
+"""Headless MuJoCo rendering, tuned for small pictures on a CPU. Call it from one thread per process."""
+
+import atexit
+import os
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from dejavla.schema import Picture
+from dejavla.sim.requirements import starting_opengl
+
+_SPARE_GEOMS = 256  # Room in a scene for what is drawn beside geoms and sites, such as tendons.
+
+
+def render(model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int) -> Picture:
+    """What `camera` sees, [size, size, 3], with the poses that MuJoCo last computed in `data`.
+
+    Poses and colours may change between calls. Meshes and textures are uploaded once for each model.
+    """
+    _opengl().make_current()
+    return _painter(model).paint(data, camera, size)
+
+
+class _Painter:
+    """One model's meshes, textures and frame buffer."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        self._model = model
+        # By default MuJoCo allocates a shadow map and a large multisampled buffer, and pays for both.
+        model.vis.quality.shadowsize = 0
+        model.vis.quality.offsamples = 0
+        model.vis.global_.offwidth = model.vis.global_.offheight = 1
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + model.nsite + _SPARE_GEOMS)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self._options = mujoco.MjvOption()
+        self._camera = mujoco.MjvCamera()
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+
+    def paint(self, data: mujoco.MjData, camera: str, size: int) -> Picture:
+        if self._context.offWidth != size:
+            mujoco.mjr_resizeOffscreen(size, size, self._context)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._camera.fixedcamid = self._model.camera(camera).id
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(self._model, data, self._options, None, self._camera, everything, self._scene)
+        viewport = mujoco.MjrRect(0, 0, size, size)
+        mujoco.mjr_render(viewport, self._scene, self._context)
+        bottom_up = np.empty((size, size, 3), np.uint8)
+        mujoco.mjr_readPixels(bottom_up, None, viewport, self._context)
+        return bottom_up[::-1].copy()
+
+
+@lru_cache(maxsize=4)  # Textures are large, and a suite may have fifty models.
+def _painter(model: mujoco.MjModel) -> _Painter:
+    return _Painter(model)
+
+
+@cache
+def _opengl() -> Any:
+    """The one OpenGL context that all models of this process share."""
+    with starting_opengl():
+        # `mujoco.GLContext` needs a display if the user's program imported MuJoCo before dejavla.
+        backend = import_module("mujoco.egl") if os.environ.get("MUJOCO_GL") == "egl" else mujoco
+        context = backend.GLContext(1, 1)
+        context.make_current()
+    atexit.register(_release, context)
+    return context
+
+
+def _release(context: Any) -> None:
+    """Free everything while the display is still open; later, the destructors would print errors."""
+    context.make_current()
+    _painter.cache_clear()
+    context.free()
