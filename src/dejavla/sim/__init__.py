@@ -3,7 +3,11 @@
 import os
 import sys
 
-# Both are read when the libraries load, so they are set before any module here imports MuJoCo.
+from dejavla.sim.catalog import make_env
+
+__all__ = ["make_env"]
+
+# Both are read when the libraries load, which no module imported above makes them do.
 if sys.platform == "linux":
     os.environ.setdefault("MUJOCO_GL", "egl")  # Needs no display, and uses a GPU if there is one.
     os.environ.setdefault("LP_NUM_THREADS", "0")  # Mesa draws on the calling thread: one process per core.
