@@ -1,0 +1,132 @@
+"""`meta/info.json`: the version, the features and the path templates."""
+
+import re
+from pathlib import Path, PureWindowsPath
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from dejavla.data.tables import read_json
+from dejavla.errors import UserError
+from dejavla.schema import ActionDimension
+
+INFO_FILE = "meta/info.json"
+ROBOT_FILE = "meta/dejavla.json"  # LeRobot drops keys of info.json that it does not know.
+VERSIONS = ("v2.0", "v2.1", "v3.0")
+
+# Narrower than str.format, which would follow attributes and pad to any width.
+_FIELD = re.compile(r"\{(\w+)(?::(0?\d?)d)?\}")
+_CAMERA_PREFIX = re.compile(r"^(observation\.images?\.|observation\.|video\.)")
+
+
+class Feature(BaseModel):
+    dtype: str
+    names: Any = None
+    info: dict[str, Any] | None = None
+    video_info: dict[str, Any] | None = None
+
+    @property
+    def is_depth(self) -> bool:
+        details = {**(self.video_info or {}), **(self.info or {})}
+        return bool(details.get("is_depth_map") or details.get("video.is_depth_map"))
+
+
+class _Version(BaseModel):
+    codebase_version: str
+    storage_format: str | None = None
+
+
+class Info(_Version):
+    fps: Annotated[float, Field(ge=1e-3, le=1e6)]
+    features: dict[str, Feature]
+    data_path: str
+    video_path: str | None = None
+    chunks_size: Annotated[int, Field(gt=0)] = 1000
+    # Only ever compared with what the rows show.
+    total_episodes: Any = None
+    total_frames: Any = None
+    total_videos: Any = None
+
+    @property
+    def shares_files(self) -> bool:
+        return self.codebase_version == "v3.0"
+
+    def camera_keys(self) -> dict[str, str]:
+        """The features that hold colour pictures, by their short names."""
+        keys = [
+            key for key, it in self.features.items() if it.dtype in ("video", "image") and not it.is_depth
+        ]
+        names = [_CAMERA_PREFIX.sub("", key) for key in keys]
+        return {name if names.count(name) == 1 else key: key for name, key in zip(names, keys, strict=True)}
+
+    def dimension_names(self, key: str, width: int, stem: str) -> tuple[str, ...]:
+        """The declared names if they tell the dimensions apart, and otherwise `stem` with a number."""
+        declared = _strings(self.features[key].names) if key in self.features else []
+        if len(declared) == len(set(declared)) == width:
+            return tuple(declared)
+        return tuple(f"{stem}_{dimension}" for dimension in range(width))
+
+
+class RobotFile(BaseModel):
+    """What the actions mean, which the format itself does not say."""
+
+    actions: tuple[ActionDimension, ...]
+
+
+def read_info(root: Path) -> Info:
+    path = root / INFO_FILE
+    version = read_json(path, _Version)
+    if version.codebase_version not in VERSIONS:
+        raise UserError(
+            f"{path} says LeRobot {version.codebase_version!r}, and dejavla reads {', '.join(VERSIONS)}. "
+            "Convert the dataset to one of those."
+        )
+    if version.storage_format not in (None, "parquet", "lerobot"):
+        raise UserError(f"{path} says {version.storage_format!r} storage. Convert it to parquet and mp4.")
+    return read_json(path, Info)
+
+
+def fill_template(root: Path, template: str, **fields: int | str) -> Path:
+    """The file that a path template names."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in fields:
+            raise UserError(
+                f"The path {template!r} in {root / INFO_FILE} uses {match[1]!r}. "
+                f"Correct it: this version has {', '.join(fields)}."
+            )
+        return format(fields[match[1]], match[2] or "")
+
+    return root / _confined(root, _FIELD.sub(value, template))
+
+
+def find_files(root: Path, template: str) -> dict[Path, dict[str, int]]:
+    """The files that fit a template of numbers, each with the numbers in its path."""
+    pieces = _FIELD.split(_confined(root, template))
+    texts, names = pieces[::3], pieces[1::3]
+    pattern = re.compile(r"(\d{1,18})".join(map(re.escape, texts)))
+    wildcard = re.sub(r"\*+", "*", "*".join(text.replace("[", "[[]") for text in texts))
+    matches = ((path, pattern.fullmatch(path.relative_to(root).as_posix())) for path in root.glob(wildcard))
+    return {path: dict(zip(names, map(int, it.groups()), strict=True)) for path, it in matches if it}
+
+
+def _confined(root: Path, relative: str) -> str:
+    """Judged by its text and not by where links lead, since the hub's cache is made of links."""
+    path = PureWindowsPath(relative)  # Knows both separators, and drives.
+    if path.anchor or not path.parts or ".." in path.parts or "\0" in relative or len(relative) > 255:
+        raise UserError(
+            f"{root / INFO_FILE} names {relative!r}, which is not a file inside the dataset's folder. "
+            "Correct its data_path, video_path or feature names."
+        )
+    return path.as_posix()
+
+
+def _strings(names: Any) -> list[str]:
+    """Names come as a list, as a map of lists, or as a map from name to position."""
+    if isinstance(names, dict):
+        if all(isinstance(position, int) for position in names.values()):
+            return sorted(names, key=names.get)  # type: ignore[arg-type]
+        names = list(names.values())
+    if isinstance(names, list):
+        return [name for group in names for name in _strings(group)]
+    return [names] if isinstance(names, str) else []

@@ -1,0 +1,76 @@
+"""Reading JSON and parquet files, with errors that name the file."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+
+from dejavla.errors import UserError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame `path` for any failure to read or to parse inside the block."""
+    remedy = "Restore it, or copy or download the dataset again."
+    try:
+        yield
+    except UserError:
+        raise
+    except FileNotFoundError as error:
+        raise UserError(f"{path} is missing. {remedy}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        raise UserError(f"{path} is damaged ({cause}). {remedy}") from error
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise UserError(f"{path} is damaged or unreadable ({error}). {remedy}") from error
+
+
+def read_json(path: Path, model: type[Model]) -> Model:
+    with reading(path):
+        return model.model_validate_json(path.read_text(encoding="utf-8-sig"))
+
+
+def read_json_lines(path: Path, model: type[Model]) -> list[Model]:
+    with reading(path), path.open(encoding="utf-8-sig") as lines:
+        return [model.model_validate_json(line) for line in lines if line.strip()]
+
+
+def read_parquet(path: Path, wanted: Callable[[str], bool]) -> pa.Table:
+    """The columns whose names are wanted. The others may hold pictures, and are not touched."""
+    with reading(path), pq.ParquetFile(path) as file:
+        return file.read([name for name in file.schema_arrow.names if wanted(name)], use_threads=False)
+
+
+def numbers(table: pa.Table, name: str) -> NDArray[Any]:
+    """A numeric column as [rows, width], from scalars or from lists nested to any depth. Nulls become NaN."""
+    if name not in table.column_names:
+        raise ValueError(f"it has no column {name!r}")
+    values = table[name].combine_chunks()
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
+    while hasattr(values.type, "value_type") and pa.types.is_nested(values.type):
+        if values.null_count or len(pc.unique(pc.list_value_length(values))) > 1:
+            raise ValueError(f"the rows of {name!r} differ in length")
+        values = values.flatten()
+    flat = values.to_numpy(zero_copy_only=False)
+    if flat.dtype.kind not in "biuf" or not flat.size:
+        raise ValueError(f"{name!r} holds no numbers")
+    return flat.reshape(table.num_rows, -1)
+
+
+def integers(table: pa.Table, name: str) -> NDArray[np.int64]:
+    """A column of one whole number a row, [rows]."""
+    values = numbers(table, name)[:, 0]
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name!r} has empty cells")
+    return values.astype(np.int64)
