@@ -30,13 +30,17 @@ class Task:
     def __str__(self) -> str:
         return f"{self.suite}/{self.name}"
 
+    @property
+    def option_names(self) -> list[str]:
+        return list(inspect.signature(self.factory).parameters)[1:]
+
     def make(self, options: Mapping[str, Any]) -> "RobotEnv":
-        signature = inspect.signature(self.factory)
         try:
-            signature.bind(self.name, **options)
+            inspect.signature(self.factory).bind(self.name, **options)
         except TypeError as error:
-            choices = ", ".join(list(signature.parameters)[1:])
-            raise UserError(f"{self.suite} {error}. Its options are: {choices}.") from None
+            raise UserError(
+                f"{self.suite} {error}. Its options are: {', '.join(self.option_names)}."
+            ) from None
         return self.factory(self.name, **options)
 
 

@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 from dejavla.schema import Floats
 
 Position = NDArray[np.float64]  # [3], in metres.
+_DIVERGENCE = (
+    mujoco.mjtWarning.mjWARN_BADQPOS,
+    mujoco.mjtWarning.mjWARN_BADQVEL,
+    mujoco.mjtWarning.mjWARN_BADQACC,
+)
 
 
 class Scene:
@@ -55,7 +60,7 @@ class Scene:
     def step(self, action: Floats) -> bool:
         """Displace the target and drive the gripper, [4] in -1 to 1. Tells whether the task is done."""
         self._readings, _, _, _, info = self._env.step(action)
-        if self.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
+        if any(self.data.warning[kind].number for kind in _DIVERGENCE):
             # MuJoCo has put everything back at its origin, and would carry on from there.
             raise RuntimeError("MuJoCo's simulation became unstable.")
         self._place_markers()
