@@ -1,0 +1,47 @@
+"""Set a simulator up for a policy, or say why the two do not fit."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from dejavla.errors import UserError
+from dejavla.schema import Robot
+from dejavla.sim.catalog import Task
+
+if TYPE_CHECKING:
+    from dejavla.policy import Policy
+
+
+def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The environment's options: the policy's image size and control, unless `given` says otherwise."""
+    options: dict[str, Any] = {"image_size": policy.image_size}
+    if "control" in task.option_names:
+        options["control"] = _control(policy.robot)
+    options |= given
+    with task.make(options) as env:
+        problems = _mismatches(policy.robot, env.robot)
+        # Kinds may have been inferred wrongly, so a control that the user names is taken on trust.
+        if "control" not in given and _control(policy.robot) != _control(env.robot):
+            problems.append(f"it gives {_control(policy.robot)} actions, not {_control(env.robot)} ones")
+    if problems:
+        raise UserError(
+            f"This policy does not fit {task.suite}: {'; '.join(problems)}. "
+            f"Train on the output of `dejavla collect {task.suite}`, or score it on recordings with --data."
+        )
+    return options
+
+
+def _control(robot: Robot) -> str:
+    # By majority, since a gripper may be recorded as a position beside an arm that moves by deltas.
+    absolute = sum(action.kind == "absolute" for action in robot.actions)
+    return "absolute" if 2 * absolute > robot.action_dim else "delta"
+
+
+def _mismatches(trained: Robot, simulated: Robot) -> list[str]:
+    problems = []
+    if missing := [camera for camera in trained.cameras if camera not in simulated.cameras]:
+        problems.append(f"it needs the cameras {missing}, and the simulator has {list(simulated.cameras)}")
+    if trained.state_dim != simulated.state_dim:
+        problems.append(f"its state has {trained.state_dim} numbers, not {simulated.state_dim}")
+    if trained.action_dim != simulated.action_dim:
+        problems.append(f"its actions have {trained.action_dim} numbers, not {simulated.action_dim}")
+    return problems
