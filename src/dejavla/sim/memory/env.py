@@ -75,6 +75,10 @@ class MemoryEnv(RobotEnv, Generic[TaskRules]):
     def right_skills(self) -> Sequence[Skill]:
         """What a robot with perfect memory may do next. The expert picks evenly among these."""
 
+    def right_labels(self) -> set[str]:
+        """The labels to score as right for a segment that begins now. Try tasks have several."""
+        return {skill.label(self.options.labels) for skill in self.right_skills()}
+
     def operate(self, events: list[Event]) -> list[Event]:
         """Move the task's machinery after a step. Returns the events to judge, given those sensed."""
         return events

@@ -32,11 +32,10 @@ class ScriptedExpert:
             self._latest = self._env.steps, next(self._motion)
         return self._latest[1].copy()
 
-    def segments(self, labels: str | None = None) -> tuple[Segment, ...]:
-        """The segments so far, labelled at the environment's level unless `labels` names another."""
+    def segments(self) -> tuple[Segment, ...]:
         stops = [start for start, _ in self._begun[1:]] + [self._env.steps]
         return tuple(
-            Segment(start, stop, skill.label(labels or self._env.options.labels))
+            Segment(start, stop, skill.label(self._env.options.labels))
             for (start, skill), stop in zip(self._begun, stops, strict=False)
             if start < stop
         )

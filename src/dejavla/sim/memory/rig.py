@@ -49,6 +49,7 @@ class Rig:
         self._body_pos = model.body_pos.copy()
         self._geom_pos = model.geom_pos.copy()
         self._geom_size = model.geom_size.copy()
+        self._contact_bits = np.stack([model.geom_contype, model.geom_conaffinity], axis=1)
         self._fingers = [model.body(name).id for name in ("left_finger", "right_finger")]
         joints = [model.joint(index) for index in np.flatnonzero(model.jnt_group == _BUTTON_GROUP)]
         self._buttons = {joint.name: 1 + int(joint.qposadr[0]) for joint in joints}  # Columns of `_trace`.
@@ -150,7 +151,10 @@ class Rig:
         self.model.geom(geom).rgba[:3] = colour
 
     def show(self, geom: str, shown: bool) -> None:
-        self.model.geom(geom).group = 0 if shown else _HIDDEN_GROUP
+        """A hidden geom is neither seen nor touched."""
+        view = self.model.geom(geom)
+        view.group = 0 if shown else _HIDDEN_GROUP
+        view.contype, view.conaffinity = self._contact_bits[view.id] * shown
 
     def slide(self, geom: str, offset: ArrayLike) -> None:
         """Draw a geom that touches nothing at `offset`, [3], from where it was built."""

@@ -94,10 +94,11 @@ class Procedure(Rules):
 
 
 class Trials(Rules, Generic[Option]):
-    """Find the one option that works, and try none twice."""
+    """Find the one option that works, and try none twice. Other events are steps in setting up a try."""
 
     def __init__(self, options: Iterable[Option], working: Option, ruled_out: Iterable[Option] = ()) -> None:
         super().__init__()
+        self.tries = 0
         self._options = tuple(options)
         self._working = working
         self._failed: set[Hashable] = set(ruled_out)
@@ -106,11 +107,15 @@ class Trials(Rules, Generic[Option]):
     def untried(self) -> list[Option]:
         return [option for option in self._options if option not in self._failed]
 
+    def works(self, option: Hashable) -> bool:
+        return option == self._working
+
     def _judge(self, event: Event) -> None:
+        self.progress += 1
         if not isinstance(event, Try):
             return
-        self.progress += 1
-        if event.option == self._working:
+        self.tries += 1
+        if self.works(event.option):
             self.outcome = "success"
         elif event.option in self._failed:
             self.fail("repeat")

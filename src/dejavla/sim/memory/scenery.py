@@ -23,6 +23,7 @@ PRIMARIES = {"red": RED, "green": GREEN, "blue": BLUE}
 TABLE = (0.225, 0.175)
 CUBE = 0.0175
 PUCK = (0.02, CUBE)  # Radius and half height.
+MAT_RADIUS = 0.033
 FINGER = (0.004, 0.014, 0.03)
 FINGER_TRAVEL = 0.04
 BUTTON_TOP = 0.025
@@ -67,6 +68,20 @@ def decal(
     return geom((*size, 0.0003 * layer), colour, (*at, 0), contact="decal", name=name)
 
 
+def walls(inside: float, height: float, colour: Colour, *, centre: float = 0) -> list[str]:
+    """Four walls round a square. `centre` is the z of their middle."""
+    half = 0.002
+    long, out = inside + 2 * half, inside + half
+    return [
+        geom(size, colour, pos, contact="shell")
+        for side in (-out, out)
+        for size, pos in (
+            ((half, long, height), (side, 0, centre)),
+            ((long, half, height), (0, side, centre)),
+        )
+    ]
+
+
 def fixture(name: str, at: Sequence[float], *contents: str) -> str:
     """Something fixed to the table. Each episode shifts it a little."""
     return tag("body", *contents, name=name, pos=(*at, 0), user=1)
@@ -79,11 +94,15 @@ def part(name: str, *geoms: str, height: float = CUBE, radius: float = CUBE) -> 
 
 
 def cube(name: str, colour: Colour) -> str:
-    return part(name, geom([CUBE] * 3, colour))
+    return part(name, geom([CUBE] * 3, colour, name=name))
 
 
 def puck(name: str) -> str:
     return part(name, geom(PUCK, RED))
+
+
+def mat(name: str, at: Sequence[float], colour: Colour = BLUE) -> str:
+    return fixture(name, at, decal((MAT_RADIUS,), colour))
 
 
 def button(name: str, at: Sequence[float], colour: Colour = YELLOW) -> str:
@@ -96,6 +115,11 @@ def button(name: str, at: Sequence[float], colour: Colour = YELLOW) -> str:
 
 def lamp(at: Sequence[float]) -> str:
     return fixture("lamp", at, decal((0.03,), WHITE), decal((0.026,), BLACK, layer=2, name="lamp"))
+
+
+def verdict(works: bool | None) -> Colour:
+    """The lamp's colour; it is dark while there is no verdict."""
+    return {True: GREEN, False: RED, None: BLACK}[works]
 
 
 def countdown(at: Sequence[float], length: float) -> str:

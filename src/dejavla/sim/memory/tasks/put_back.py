@@ -11,7 +11,6 @@ from dejavla.sim.memory.skills import Skill, press, transfer
 
 # All are equally far from park and from the centre, so the first transfer's length does not tell them apart.
 _MATS = {"left": (-0.115, 0), "right": (0.115, 0), "front": (0, -0.115), "back": (0, 0.115)}
-_MAT_RADIUS = 0.033
 _TOUCHING_HEIGHT = 0.001
 
 
@@ -32,8 +31,8 @@ class PutBack(MemoryEnv[Procedure]):
 
     def props(self) -> Iterable[str]:
         for mat, at in _MATS.items():
-            yield scenery.fixture(mat, at, scenery.decal((_MAT_RADIUS,), scenery.BLUE))
-        yield scenery.fixture("centre", (0, 0), scenery.decal((0.03,), scenery.GREEN))
+            yield scenery.mat(mat, at)
+        yield scenery.mat("centre", (0, 0), scenery.GREEN)
         yield scenery.button("button", (0.125, -0.11))
         yield scenery.puck("puck")
 
@@ -46,7 +45,7 @@ class PutBack(MemoryEnv[Procedure]):
         puck = self.parts["puck"]
         if puck.in_hand and puck.height < _TOUCHING_HEIGHT:
             distances = [self.spots[mat].errors(puck.pose)[0] for mat in _MATS if mat != self.secret]
-            if min(distances) < _MAT_RADIUS + scenery.PUCK[0]:
+            if min(distances) < scenery.MAT_RADIUS + scenery.PUCK[0]:
                 self.rules.fail("wrong_choice")
         return events
 

@@ -9,7 +9,7 @@ from dejavla.errors import UserError
 from dejavla.sim.memory import scenery
 from dejavla.sim.memory.env import MemoryEnv
 from dejavla.sim.memory.parts import Part, Spot
-from dejavla.sim.memory.rules import Place, Procedure
+from dejavla.sim.memory.rules import Event, Place, Procedure
 from dejavla.sim.memory.skills import Skill, transfer
 
 _SIDES = {"left": -0.13, "right": 0.13}
@@ -90,6 +90,12 @@ class SwapPoses(MemoryEnv[Procedure]):
             return spot
         misremembered = due.spot in _SIDES and abs(part.pose[0] - _SIDES[due.spot]) < _SIDE_WIDTH
         return "another pose" if misremembered else None
+
+    def operate(self, events: list[Event]) -> list[Event]:
+        # A nudge too small to be a pick may have spoilt the blue piece's pose since it was judged.
+        if Place("red", "right") in events and not self.spots["left"].holds(self.parts["blue"].pose):
+            self.rules.fail("dropped")
+        return events
 
     def measures(self) -> dict[str, float]:
         """The larger errors of the pieces that were set down on the far side."""
