@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from dejavla.sim.seeds import Purpose, episode_seed
 from dejavla.sim.workers import Workers, reused_env
 
 if TYPE_CHECKING:
+    from gymnasium.spaces import Box
+
     from dejavla.sim.suite import RobotEnv
 
 _ATTEMPTS = 50  # For one demonstration, before the expert is declared unable.
@@ -86,10 +88,10 @@ def _demonstrate(job: tuple[Task, int], seed: int, options: Mapping[str, Any]) -
 def _rehearse(env: "RobotEnv", start: int) -> tuple[Floats, tuple[Segment, ...]] | None:
     """The expert's actions [T, A] and segments, if it succeeds. Without pictures, a try costs a tenth."""
     env.reset(seed=start)
-    expert = env.expert()
+    expert, limits = env.expert(), cast("Box", env.action_space)
     actions = []
     while True:
-        actions.append(expert.act())
+        actions.append(expert.act().clip(limits.low, limits.high))  # As it will be executed.
         _, _, terminated, truncated, info = env.step(actions[-1])
         if terminated or truncated:
             return (np.array(actions, np.float32), expert.segments()) if info["success"] else None

@@ -2,7 +2,8 @@
 
 import atexit
 import os
-from functools import cache, lru_cache
+import weakref
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -21,14 +22,13 @@ def render(model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int) -
     Poses and colours may change between calls. Meshes and textures are uploaded once for each model.
     """
     _opengl().make_current()
-    return _painter(model).paint(data, camera, size)
+    return _painter(model).paint(model, data, camera, size)
 
 
 class _Painter:
     """One model's meshes, textures and frame buffer."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
-        self._model = model
         # By default MuJoCo allocates a shadow map and a large multisampled buffer, and pays for both.
         model.vis.quality.shadowsize = 0
         model.vis.quality.offsamples = 0
@@ -41,13 +41,13 @@ class _Painter:
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
 
-    def paint(self, data: mujoco.MjData, camera: str, size: int) -> Picture:
+    def paint(self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int) -> Picture:
         if self._context.offWidth != size:
             mujoco.mjr_resizeOffscreen(size, size, self._context)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        self._camera.fixedcamid = self._model.camera(camera).id
+        self._camera.fixedcamid = model.camera(camera).id
         everything = mujoco.mjtCatBit.mjCAT_ALL
-        mujoco.mjv_updateScene(self._model, data, self._options, None, self._camera, everything, self._scene)
+        mujoco.mjv_updateScene(model, data, self._options, None, self._camera, everything, self._scene)
         viewport = mujoco.MjrRect(0, 0, size, size)
         mujoco.mjr_render(viewport, self._scene, self._context)
         bottom_up = np.empty((size, size, 3), np.uint8)
@@ -55,9 +55,17 @@ class _Painter:
         return bottom_up[::-1].copy()
 
 
-@lru_cache(maxsize=4)  # Textures are large, and a suite may have fifty models.
+_painters: dict[weakref.ref[mujoco.MjModel], _Painter] = {}
+
+
 def _painter(model: mujoco.MjModel) -> _Painter:
-    return _Painter(model)
+    key = weakref.ref(model)
+    if key not in _painters:
+        # Textures are large. Those of discarded models go here, where their OpenGL context is current.
+        for discarded in [other for other in _painters if other() is None]:
+            del _painters[discarded]
+        _painters[key] = _Painter(model)
+    return _painters[key]
 
 
 @cache
@@ -75,5 +83,5 @@ def _opengl() -> Any:
 def _release(context: Any) -> None:
     """Free everything while the display is still open; later, the destructors would print errors."""
     context.make_current()
-    _painter.cache_clear()
+    _painters.clear()
     context.free()

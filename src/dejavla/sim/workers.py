@@ -1,5 +1,6 @@
 """One process per core, for collection and rollouts."""
 
+import gc
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -71,3 +72,4 @@ def reused_env(task: Task, options: Mapping[str, Any]) -> "RobotEnv":
 def forget_env() -> None:
     while _latest_env:
         _latest_env.popitem()[1].close()
+        gc.collect()  # Environments hold cycles, and loky restarts a worker whose memory keeps growing.

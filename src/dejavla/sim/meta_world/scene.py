@@ -23,7 +23,7 @@ class Scene:
 
     def __init__(self, task: str) -> None:
         self._env = env = ALL_V3_ENVIRONMENTS[f"{task}-v3"]()
-        self._script = ENV_POLICY_MAP[f"{task}-v3"]()
+        self._script = ENV_POLICY_MAP[f"{task}-v3"]()  # type: ignore[abstract]
         self.model, self.data = env.model, env.data
         # `set_task` would freeze one layout. These switches draw each from the seed instead.
         env._set_task_called, env._freeze_rand_vec, env.seeded_rand_vec = True, False, True
