@@ -105,7 +105,7 @@ class _Decoder:
 
     def read(self, position: int) -> Picture:
         tick, keyframes = int(self._timeline.ticks[position]), self._timeline.keyframes
-        keyframe = int(keyframes[max(keyframes.searchsorted(tick, "right") - 1, 0)])
+        keyframe = int(keyframes[max(int(keyframes.searchsorted(tick, "right")) - 1, 0)])
         at = self._frame.pts if self._frame else None
         follows = position > 0 and at == self._timeline.ticks[position - 1]
         with _reporting_damage():

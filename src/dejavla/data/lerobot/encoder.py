@@ -8,7 +8,6 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from dejavla.errors import UserError
@@ -19,9 +18,10 @@ FILES_PER_CHUNK = 1000
 MAX_FILE_MB = 200
 MAX_FILE_SECONDS = 500  # LeRobot compares frame times in float32, which is too coarse in longer files.
 
-# Colour at full resolution and little loss: a target two pixels wide must look as it does live.
-PIXEL_FORMAT = "yuv444p"
-QUALITY = 4
+# Pictures at a policy's own size are kept exactly, as RGB: a target two pixels wide must look as it does
+# live. Larger ones are shrunk before a policy sees them, which hides a small loss.
+MAX_LOSSLESS_PIXELS = 256 * 256
+LOSSY_CRF = 12
 KEYFRAME_INTERVAL = 16
 
 
@@ -31,7 +31,6 @@ class CameraEncoder:
         self._root = root
         self._camera = camera
         self._rate = Fraction(fps).limit_denominator(1001)
-        self._converter = VideoReformatter()
         self._open_file = ExitStack()
         self._file_number = -1
         self._frames = self._bytes = 0  # In the open file.
@@ -48,7 +47,6 @@ class CameraEncoder:
             if self._frames == 0:
                 self._start_file()
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
-            frame = self._converter.reformat(frame, format=PIXEL_FORMAT, threads=1)
             frame.pts, frame.time_base = self._frames, 1 / self._rate
             self._encode(frame)
             self._frames += 1
@@ -78,10 +76,10 @@ class CameraEncoder:
             "video.width": self._shape[1],
             "video.channels": 3,
             "video.codec": "h264",
-            "video.pix_fmt": PIXEL_FORMAT,
+            "video.pix_fmt": "gbrp",
             "video.fps": plain_number(float(self._rate)),
             "video.g": KEYFRAME_INTERVAL,
-            "video.crf": QUALITY,
+            "video.crf": self._crf,
             "has_audio": False,
             "is_depth_map": False,
         }
@@ -92,6 +90,10 @@ class CameraEncoder:
         """Values [10000, 3] from 0 to 1, distributed in each channel as the pictures' are."""
         ranks = np.linspace(1, self._levels[0].sum(), 10_000)
         return np.stack([np.searchsorted(counts.cumsum(), ranks) for counts in self._levels], axis=1) / 255
+
+    @property
+    def _crf(self) -> int:
+        return 0 if self._shape[0] * self._shape[1] <= MAX_LOSSLESS_PIXELS else LOSSY_CRF
 
     def _check(self, episode: int, picture: Picture) -> None:
         self._shape = self._shape or picture.shape
@@ -107,10 +109,10 @@ class CameraEncoder:
         path = self._root / VIDEO_PATH.format(video_key=self.key, chunk_index=chunk, file_index=file)
         path.parent.mkdir(parents=True, exist_ok=True)
         self._container = self._open_file.enter_context(av.open(path, "w"))
-        options = {"crf": str(QUALITY), "g": str(KEYFRAME_INTERVAL), "bf": "0", "preset": "veryfast"}
-        self._stream = self._container.add_stream("libx264", self._rate, options)
+        options = {"crf": str(self._crf), "g": str(KEYFRAME_INTERVAL), "bf": "0", "preset": "ultrafast"}
+        self._stream = self._container.add_stream("libx264rgb", self._rate, options)
         self._stream.height, self._stream.width = self._shape[:2]
-        self._stream.pix_fmt = PIXEL_FORMAT
+        self._stream.pix_fmt = "rgb24"
         self._stream.thread_count = 1  # The same episodes then give the same bytes on any number of cores.
         self._open_file.callback(self._encode, None)  # Drains the encoder before the file closes.
 

@@ -71,6 +71,7 @@ class RobotFile(BaseModel):
     """What the actions mean, which the format itself does not say."""
 
     actions: tuple[ActionDimension, ...]
+    first_episode: str | None = None  # Its fingerprint, which shows whether the rows were rewritten since.
 
 
 def read_info(root: Path) -> Info:

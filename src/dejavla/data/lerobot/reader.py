@@ -1,6 +1,6 @@
 """Opening a LeRobot folder. Where the files and the declarations disagree, the files win."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from dejavla.data.lerobot.info import INFO_FILE, ROBOT_FILE, Info, RobotFile, fi
 from dejavla.data.lerobot.rows import Column, DataFile, Layout
 from dejavla.data.tables import integers, numbers, read_json, read_parquet, reading
 from dejavla.errors import UserError
-from dejavla.schema import ActionDimension
+from dejavla.schema import ActionDimension, Episode
 
 STATE_KEYS = ("observation.state", "state")  # LeRobot's habit, then openpi's.
 ACTION_KEYS = ("action", "actions")
@@ -36,6 +36,8 @@ def read_lerobot(root: Path, source: str) -> Dataset:
     cameras, camera_problems = _find_cameras(catalogue, list(places), columns)
     layout = Layout(catalogue=catalogue, state=state, action=action, cameras=cameras)
     files = {it.path: DataFile(it.path, layout, None if info.shares_files else n) for n, it in places.items()}
+    loaders = [partial(files[place.path].episode, index) for index, place in places.items()]
+    declared_actions, robot_problems = _declared_actions(root / ROBOT_FILE, layout, loaders[0])
     return Dataset(
         source=source,
         format=f"lerobot_{info.codebase_version}",
@@ -43,9 +45,9 @@ def read_lerobot(root: Path, source: str) -> Dataset:
         cameras=cameras,
         state_names=info.dimension_names(state.name, state.width, "state"),
         action_names=info.dimension_names(action.name, action.width, "action"),
-        declared_actions=_declared_actions(root / ROBOT_FILE, state.width, action.width),
-        loaders=[partial(files[place.path].episode, index) for index, place in places.items()],
-        layout_problems=[*problems, *camera_problems, *_wrong_totals(info, places, cameras)],
+        declared_actions=declared_actions,
+        loaders=loaders,
+        layout_problems=[*problems, *camera_problems, *robot_problems, *_wrong_totals(info, places, cameras)],
     )
 
 
@@ -140,13 +142,19 @@ def _wrong_totals(info: Info, places: Mapping[int, _Place], cameras: tuple[str, 
             yield f"{INFO_FILE} gives {name} as {declared}, and the files make it {counted}."
 
 
-def _declared_actions(path: Path, state_dim: int, action_dim: int) -> tuple[ActionDimension, ...] | None:
+def _declared_actions(
+    path: Path, layout: Layout, first_episode: Callable[[], Episode]
+) -> tuple[tuple[ActionDimension, ...] | None, list[str]]:
     if not path.exists():
-        return None
-    actions = read_json(path, RobotFile).actions
-    if len(actions) != action_dim or any(it.anchor not in (None, *range(state_dim)) for it in actions):
+        return None, []
+    declared, state_dim, action_dim = read_json(path, RobotFile), layout.state.width, layout.action.width
+    # Scripts that rewrite a dataset's actions copy this file along with the rest.
+    if declared.first_episode and declared.first_episode != first_episode().fingerprint:
+        return None, [f"The rows have changed since {ROBOT_FILE} was written, so action kinds are inferred."]
+    anchors = (None, *range(state_dim))
+    if len(declared.actions) != action_dim or any(it.anchor not in anchors for it in declared.actions):
         raise UserError(
             f"{path} does not fit rows of {state_dim} state and {action_dim} action numbers. "
             "Correct it, or delete it to have the action kinds inferred."
         )
-    return actions
+    return declared.actions, []

@@ -21,7 +21,7 @@ from dejavla.data.statistics import statistics
 from dejavla.data.tables import numbers
 from dejavla.errors import UserError
 from dejavla.files import write_json
-from dejavla.schema import Episode, Robot
+from dejavla.schema import Episode, Recording, Robot
 
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 MAX_DATA_FILE_MB = 100
@@ -67,7 +67,7 @@ def write_dataset(
         _write_table(root / "meta/tasks.parquet", [_task_table(list(tasks))])
         rows = pa.concat_tables(tables)
         write_json(root / "meta/stats.json", _stats(rows, encoders.values()))
-        write_json(root / ROBOT_FILE, RobotFile(actions=robot.actions).model_dump())
+        write_json(root / ROBOT_FILE, _robot_file(robot, tables[0]).model_dump())
         write_json(root / INFO_FILE, _info(rows, encoders.values(), robot, len(entries), len(tasks)))
 
 
@@ -114,7 +114,7 @@ def _write_rows(root: Path, tables: Sequence[pa.Table]) -> list[dict[str, int]]:
     _, file_numbers = np.unique((sizes.cumsum() - sizes) // (MAX_DATA_FILE_MB * 2**20), return_inverse=True)
     for number in range(file_numbers[-1] + 1):
         chunk, file = divmod(number, FILES_PER_CHUNK)
-        members = [tables[index] for index in np.flatnonzero(file_numbers == number)]
+        members = [tables[index] for index in np.flatnonzero(file_numbers == number).tolist()]
         _write_table(root / DATA_PATH.format(chunk_index=chunk, file_index=file), members)
     places = (divmod(number, FILES_PER_CHUNK) for number in file_numbers.tolist())
     return [{"data/chunk_index": chunk, "data/file_index": file} for chunk, file in places]
@@ -125,6 +125,12 @@ def _write_table(path: Path, row_groups: Sequence[pa.Table]) -> None:
     with pq.ParquetWriter(path, row_groups[0].schema) as writer:
         for group in row_groups:
             writer.write_table(group)
+
+
+def _robot_file(robot: Robot, first: pa.Table) -> RobotFile:
+    states, actions = numbers(first, "observation.state"), numbers(first, "action")
+    as_written = Recording(index=0, instruction="", states=states, actions=actions, pictures={})
+    return RobotFile(actions=robot.actions, first_episode=as_written.fingerprint)
 
 
 def _task_table(tasks: list[str]) -> pa.Table:

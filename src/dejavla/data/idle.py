@@ -1,0 +1,79 @@
+"""The rest at the start of an episode, before the teleoperator begins to move.
+
+Every kind of action is first turned into a position, so that trembling averages out and slow motion adds up.
+Axes: T steps, P positions.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dejavla.schema import Episode, Robot
+
+Matrix = NDArray[np.float64]
+
+DEPARTURE = 0.05  # The share of its usual travel beyond which a position has clearly left its rest.
+NOISE_MARGIN = 4  # Median second differences: about six standard deviations of white noise.
+PERSISTENCE = 3  # Steps that a departure lasts. Anything shorter is a glitch.
+CREEP = 0.01  # A step smaller than this share of a departure is no motion.
+
+
+def idle_starts(episodes: Sequence[Episode], robot: Robot) -> list[int]:
+    """For each episode, its leading steps at rest. 0 if it moves at once, and 0 if it never moves."""
+    if not len(episodes):
+        return []
+    tolerance = _tolerance(episodes, robot)
+    return [_onset(_path(episode, robot) / tolerance) for episode in episodes]
+
+
+def _watched(robot: Robot) -> list[int]:
+    """State entries that show motion which the actions do not: an arm on its way to a steady target."""
+    return [action.anchor for action in robot.actions if action.anchor is not None]
+
+
+def _is_relative(robot: Robot) -> list[bool]:
+    return [action.kind in ("delta", "velocity") for action in robot.actions]
+
+
+def _path(episode: Episode, robot: Robot) -> Matrix:
+    """[T + 1, P]: how far the robot is from its start after 0 to T actions."""
+    actions, states = episode.actions.astype(np.float64), episode.states[:, _watched(robot)]
+    commanded = np.where(_is_relative(robot), actions.cumsum(axis=0), actions - actions[0])
+    measured = states - states[0]
+    return np.hstack([np.vstack([commanded[0] * 0, commanded]), np.vstack([measured, measured[-1]])])
+
+
+def _tolerance(episodes: Sequence[Episode], robot: Robot) -> Matrix:
+    """[P]: how far each position may stray and still be at rest."""
+    travels, jitters = [], []
+    for episode in episodes:
+        path = _path(episode, robot)
+        travels.append(np.ptp(path, axis=0))
+        jitters.append(np.median(np.abs(np.diff(path, 2, axis=0, prepend=path[:1])), axis=0))
+    travel = np.sqrt(np.mean(np.square(travels), axis=0))
+    kinds = np.array([action.kind for action in robot.actions] + ["absolute"] * len(_watched(robot)))
+    for kind in set(kinds[travel > 0]):
+        # A joint that the task does not use is judged by the travel of those that it does.
+        usual = np.quantile(travel[(kinds == kind) & (travel > 0)], 0.5, method="lower")
+        travel[kinds == kind] = np.maximum(travel[kinds == kind], usual)
+    # Summing has already smoothed relative actions, and what jitter is left in them is real motion.
+    noise = np.where(np.isin(kinds, ["delta", "velocity"]), 0, np.median(jitters, axis=0))
+    return np.where(travel > 0, np.maximum(DEPARTURE * travel, NOISE_MARGIN * noise), np.inf)
+
+
+def _onset(path: Matrix) -> int:
+    """The last point of a path [T + 1, P], in tolerances, that is still at rest."""
+    away = np.abs(path).max(axis=1) > 1
+    (departures,) = np.nonzero(np.convolve(away, np.ones(PERSISTENCE))[PERSISTENCE - 1 :] == PERSISTENCE)
+    if not len(departures):
+        return 0
+    gone = int(departures[0])
+    direction = path[gone] / np.linalg.norm(path[gone])
+    progress = path[: gone + 1] @ direction
+    # The curve's knee lies on the ramp, whatever the noise before it. From there, walk to the ramp's foot.
+    onset = int(np.argmax(np.linspace(0, progress[-1], gone + 1)[:-1] - progress[:-1].clip(0)))
+    while onset > 0 and progress[onset] - progress[onset - 1] > CREEP:
+        onset -= 1
+    # A first target has no earlier one to differ from, so one step of rest cannot be told from none.
+    return onset if onset > 1 else 0
