@@ -51,12 +51,16 @@ def gather_evidence(episodes: Sequence[Episode]) -> list[Evidence]:
     by_action = push.clip(0) ** 2 / (action_power * motion_power + TINY)
     by_gap = (push - (states * motion).sum(0)).clip(0) ** 2 / (gaps[0] * motion_power + TINY)
 
-    # An entry follows if it stays close. One that an obstacle or a soft controller holds back still heads for
-    # its target, which a relative command that merely has similar values would not explain.
-    close = (distance < 0.6) & (by_action < by_gap + 0.3)
-    heading = (distance < 1.5) & (by_gap > np.maximum(by_action + 0.1, 0.25))
-    follows = (close | heading) & (np.ptp(states, axis=0) > 0)
-    drives = (by_action > 0.45) & ~follows
+    # An entry follows if it stays close; less close will do if the action does not look relative at all.
+    best_by_action = by_action.max(axis=1, keepdims=True)
+    close = (distance < np.where(best_by_action < 0.3, 0.9, 0.6)) & (by_action < by_gap + 0.3)
+    # One that an obstacle or a soft controller holds back still heads for its target, which a relative
+    # command that merely has similar values would not explain.
+    heading = (distance < 1.5) & (by_gap > np.maximum(by_action + 0.1, best_by_action - 0.2).clip(0.25))
+    follows = (close | heading) & (states.var(axis=0) > 0.1 * variance[:, None])
+    # An entry answers to one action: others may fit it merely by happening at the same time.
+    rivals = np.where(follows, by_gap, by_action).max(axis=0)
+    drives = (by_action > 0.45) & (by_action > rivals - 0.05) & ~follows
     by_motion, by_value = _explained(actions, motion), _explained(actions, states)
 
     def about(row: int) -> Evidence:

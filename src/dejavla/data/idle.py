@@ -16,6 +16,7 @@ Matrix = NDArray[np.float64]
 DEPARTURE = 0.05  # The share of its usual travel beyond which a position has clearly left its rest.
 NOISE_MARGIN = 4  # Median second differences: about six standard deviations of white noise.
 PERSISTENCE = 3  # Steps that a departure lasts. Anything shorter is a glitch.
+SETTLING = 5  # How much further a measured position may stray: arms sag and catch up with a steady target.
 CREEP = 0.01  # A step smaller than this share of a departure is no motion.
 
 
@@ -55,8 +56,11 @@ def _tolerance(episodes: Sequence[Episode], robot: Robot) -> Matrix:
     kinds = np.array([action.kind for action in robot.actions] + ["absolute"] * len(_watched(robot)))
     for kind in set(kinds[travel > 0]):
         # A joint that the task does not use is judged by the travel of those that it does.
-        usual = np.quantile(travel[(kinds == kind) & (travel > 0)], 0.5, method="lower")
+        # The cap keeps millimetres from setting the scale for radians.
+        peers = travel[(kinds == kind) & (travel > 0)]
+        usual = min(peers.mean(), 3 * np.quantile(peers, 0.5, method="lower"))
         travel[kinds == kind] = np.maximum(travel[kinds == kind], usual)
+    travel[robot.action_dim :] *= SETTLING
     # Summing has already smoothed relative actions, and what jitter is left in them is real motion.
     noise = np.where(np.isin(kinds, ["delta", "velocity"]), 0, np.median(jitters, axis=0))
     return np.where(travel > 0, np.maximum(DEPARTURE * travel, NOISE_MARGIN * noise), np.inf)
@@ -73,7 +77,11 @@ def _onset(path: Matrix) -> int:
     progress = path[: gone + 1] @ direction
     # The curve's knee lies on the ramp, whatever the noise before it. From there, walk to the ramp's foot.
     onset = int(np.argmax(np.linspace(0, progress[-1], gone + 1)[:-1] - progress[:-1].clip(0)))
-    while onset > 0 and progress[onset] - progress[onset - 1] > CREEP:
+    speeds = np.diff(progress)
+    while onset > 0 and speeds[onset - 1] > CREEP:
+        # Slow motion belongs to the ramp only while it gathers speed. Otherwise it is drift.
+        if speeds[onset] < speeds[onset - 1] < 0.2 * speeds[-1]:
+            break
         onset -= 1
     # A first target has no earlier one to differ from, so one step of rest cannot be told from none.
     return onset if onset > 1 else 0

@@ -98,7 +98,6 @@ class _Decoder:
             self._container = _open(stamp.path)
         self._stream = self._container.streams.video[0]
         self._stream.thread_count = 1  # Callers decode many clips at once instead.
-        self._stream.codec_context.options = {"err_detect": "explode"}  # Fail rather than conceal damage.
         self._converter = VideoReformatter()  # Costs more to set up than to run.
         self._frames: Iterator[av.VideoFrame] = iter(())
         self._frame: av.VideoFrame | None = None

@@ -59,7 +59,7 @@ class Catalogue:
     def video(self, episode: int, key: str) -> VideoSpan:
         if self.info.video_path is None:
             raise UserError(f"{self.root / INFO_FILE} declares the video {key!r}. Give it a video_path too.")
-        entry = self.entries[episode].videos.get(key) if self.info.shares_files else None
+        entry = self.entries[episode].videos.get(key) if episode in self.entries else None
         path = self._file(self.info.video_path, episode, entry, video_key=key)
         if entry:
             return VideoSpan(path, entry.from_timestamp, entry.to_timestamp)
