@@ -51,6 +51,23 @@ def demonstrate(
 
 
 @dataclass(frozen=True)
+class Cue:
+    """Where an answer shows: a window of the scene picture, in one of a segment's evenly spaced frames."""
+
+    rows: tuple[float, float] = (0, 1)  # As shares of the picture.
+    columns: tuple[float, float] = (0, 1)
+    segment: int = 0
+    frame: int = 0
+
+    def cut_from(self, episode: Recording) -> Picture:
+        segment = episode.segments[self.segment]
+        steps = np.linspace(segment.start, segment.stop - 1, _FRAMES_PER_SEGMENT)
+        picture = episode.frame("scene", round(steps[self.frame]))
+        top, bottom, left, right = (round(share * len(picture)) for share in self.rows + self.columns)
+        return picture[top:bottom, left:right]
+
+
+@dataclass(frozen=True)
 class Question:
     """Something that a task asks a policy to remember."""
 
@@ -59,7 +76,7 @@ class Question:
     # From the environment and its finished episode. Without it, the answer is which of `choices` is shown.
     answer: Callable[[Any, Recording], Hashable] | None
     choices: tuple[int, ...] = ()  # Segments at whose start the answer must be hidden.
-    cue: tuple[int, int] | None = None  # A segment, and which of its 8 evenly spaced frames shows the answer.
+    cue: Cue | None = None
     timing_tells: bool = False  # Counts and tries take time, so their timing is reported and not judged.
 
 
@@ -77,31 +94,33 @@ def _labels(*segments: int) -> Callable[[Any, Recording], Hashable]:
     return lambda _, episode: tuple(episode.segments[index].label for index in segments)
 
 
-_FIRST_FRAME = (0, 0)
 QUESTIONS = {
     "match_sample": (
         Question("matching slot", 4, _secret, (2,)),
-        Question("sample", 12, lambda env, _: env.candidates[env.secret], cue=_FIRST_FRAME),
+        Question("sample", 12, lambda env, _: env.candidates[env.secret], cue=Cue((0.22, 0.46), (0.1, 0.3))),
     ),
-    "which_moved": (Question("occupied mat", 2, _secret, (2,), _FIRST_FRAME),),
-    "put_back": (Question("first mat", 4, _secret, (2,), _FIRST_FRAME),),
+    "which_moved": (Question("occupied mat", 2, _secret, (2,), Cue()),),
+    "put_back": (Question("first mat", 4, _secret, (2,), Cue()),),
     "swap_cubes": (
         Question("start or end", 2, None, (0, 3), timing_tells=True),
-        Question("empty tray", 3, _secret, cue=_FIRST_FRAME),
+        Question("empty tray", 3, _secret, cue=Cue()),
     ),
     "swap_poses": (
-        Question("red's pose", 8, _pose_cell(0), (1,), _FIRST_FRAME),
-        Question("blue's pose", 8, _pose_cell(1), (2,), _FIRST_FRAME),
+        Question("red's pose", 8, _pose_cell(0), (1,), Cue(columns=(0, 0.33))),
+        Question("blue's pose", 8, _pose_cell(1), (2,), Cue(columns=(0.67, 1))),
     ),
-    "polarity_try": (Question("failed pair", 4, _labels(0, 1), (3,), (2, 0), timing_tells=True),),
+    "polarity_try": (Question("failed pair", 4, _labels(0, 1), (3,), Cue(segment=2), timing_tells=True),),
     "order_try": (
-        Question("displayed order", 6, lambda env, _: env.shown, (1,), _FIRST_FRAME),
-        Question("failed order", 6, _labels(1), (2,), (1, 4), timing_tells=True),
+        Question("displayed order", 6, lambda env, _: env.shown, (1,), Cue((0.65, 0.9))),
+        Question(
+            "failed order", 6, _labels(1), (2,), Cue((0.65, 0.9), segment=1, frame=4), timing_tells=True
+        ),
     ),
-    "uncover_in_order": (Question("colours", 6, _secret, (3,), _FIRST_FRAME),),
+    "uncover_in_order": (Question("colours", 6, _secret, (3,), Cue((0.45, 0.62))),),
     "press_count": (
         Question("one press or two", 2, None, (1, 2), timing_tells=True),
-        Question("cards", 16, _secret, cue=_FIRST_FRAME),
+        Question("left card", 4, lambda env, _: env.secret[0], cue=Cue((0.58, 0.88), (0.03, 0.35))),
+        Question("middle card", 4, lambda env, _: env.secret[1], cue=Cue((0.58, 0.88), (0.35, 0.65))),
     ),
 }
 
@@ -120,10 +139,11 @@ class Score:
 
 def probe(features: ArrayLike, answers: Sequence[Hashable]) -> Score:
     """Fit kernel ridge regression to the first half of the samples, [N, F], and score it on the second."""
-    samples = np.asarray(features, np.float32)
-    samples = samples - samples.mean(0)
-    # Scaled one by one, so that a faint trace weighs as much as a gross difference.
-    samples /= np.maximum(samples.std(0), 1e-9)
+    given = np.asarray(features)
+    samples = given - given.mean(0, dtype=np.float32)
+    if given.dtype != np.uint8:
+        # Unlike pixels, these differ in units, and a faint trace should weigh as much as a gross one.
+        samples /= np.maximum(samples.std(0), 1e-6)
     products = samples @ samples.T
     products /= max(products.diagonal().mean(), 1e-9)
     distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
@@ -160,6 +180,4 @@ def _channels(episode: Recording, question: Question, shown: int) -> Iterator[tu
         lengths = [segment.stop - segment.start for segment in episode.segments[:choice]]
         yield "timing", np.array([step, *lengths, *[0] * (max(question.choices) - choice)])
     if question.cue:
-        segment = episode.segments[question.cue[0]]
-        steps = np.linspace(segment.start, segment.stop - 1, _FRAMES_PER_SEGMENT).round().astype(int)
-        yield "cue", episode.frame("scene", steps[question.cue[1]])
+        yield "cue", question.cue.cut_from(episode)

@@ -130,6 +130,7 @@ class MemoryEnv(RobotEnv, Generic[TaskRules]):
         self.rig.reset(layout)
         self.rig.teleport(self.park_pose(layout))
         self.rules = self.arrange(layout)
+        self.rig.teleport(self.rig.pose + self._disturbance())  # As it would be after any other segment.
         self._show_countdown()
         self.operate([])
         self._running = True
@@ -187,7 +188,7 @@ class MemoryEnv(RobotEnv, Generic[TaskRules]):
             return 0.0
         # It fades towards the table, and fully with a part in hand: a wider scatter would mark placed parts.
         least = 0.0 if self.busy else 0.4
-        fade = np.clip((self.rig.pose[2] - self.grip_height - 0.02) / 0.025, least, 1)
+        fade = np.interp(self.rig.pose[2] - self.grip_height, (0.035, 0.055), (least, 1))
         return self._noise.normal(0, self.options.expert_noise * fade * LARGEST_MOVE)
 
     def _erase_notes(self) -> None:

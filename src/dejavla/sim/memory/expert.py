@@ -58,5 +58,5 @@ class ScriptedExpert:
 def _park(hand: Hand, pause: int) -> Motion:
     while not hand.at(hand.park, _PARKED):
         yield hand.over(hand.park, OPEN)
-    for _ in range(pause):
-        yield hand.over(hand.park, OPEN)
+    for _ in range(1 + pause):
+        yield hand.onto(hand.park, OPEN)

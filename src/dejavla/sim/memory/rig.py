@@ -75,7 +75,7 @@ class Rig:
 
     def state(self) -> Floats:
         """What the robot senses, [5], at the resolution of an encoder."""
-        return np.round([*self.pose, self.opening], 4).astype(np.float32)
+        return np.array([*self.pose[:3].round(4), self.pose[3].round(3), round(self.opening, 4)], np.float32)
 
     def teleport(self, pose: Pose) -> None:
         """Put the gripper at `pose`, open and still."""

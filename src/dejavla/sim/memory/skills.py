@@ -59,6 +59,10 @@ class Hand:
         freedom = np.interp(floor - self.rig.pose[2], (0.012, 0.035), (1, 0))
         return self._action(error, fingers, float(freedom))
 
+    def onto(self, goal: Pose, fingers: float) -> Floats:
+        """The whole of a short way in one step. Closing in by shares would betray where it came from."""
+        return self._action((goal - self.rig.pose) / _GAIN, fingers)
+
     def still(self, fingers: float) -> Floats:
         return self._action(np.zeros(4), fingers)
 
@@ -78,7 +82,7 @@ class Hand:
         move[2] = np.clip(move[2], -speed, speed)
         move[3] = freedom * np.clip(move[3], -yaw_speed, yaw_speed)
         # Rounded so that a joint which has nothing to do gets zeros, not the solver's noise.
-        return np.array([*move[:3].round(5), move[3].round(3), fingers], np.float32)
+        return np.array([*move[:3].round(5), move[3].round(4), fingers], np.float32)
 
 
 @dataclass(frozen=True)
@@ -135,5 +139,6 @@ def _press(hand: Hand, button: str) -> Motion:
     """Closed on the way down and open on the way up, so that the opening tells which way to go."""
     # Aimed past the button's stop, so that an imitator who falls short still presses it.
     goal = np.array([*hand.rig.place_of(button) + hand.aim[:2], BUTTON_TOP - BUTTON_TRAVEL - 0.005, 0])
-    while hand.rig.joint(button) < 0.8 * BUTTON_TRAVEL:
-        yield hand.over(goal, CLOSED)
+    while (depth := hand.rig.joint(button)) < 0.8 * BUTTON_TRAVEL:
+        # Once on the button, rising to correct the aim would press it twice.
+        yield hand.towards(goal, CLOSED) if depth > 0.001 else hand.over(goal, CLOSED)
