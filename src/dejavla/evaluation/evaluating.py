@@ -1,0 +1,65 @@
+"""Score a run in a simulator or on recordings, and keep the result with the run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dejavla.console import say
+from dejavla.errors import UserError
+from dejavla.evaluation.html import report
+from dejavla.evaluation.offline import score_on_data
+from dejavla.evaluation.saving import evaluation_name, save_evaluation
+from dejavla.evaluation.simulated import score_in_env
+from dejavla.policy import Run, load
+
+_EPISODES_PER_TASK = 20
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    env: str | None = None,
+    data: str | Path | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    videos: int = 1,
+    options: Mapping[str, Any] | None = None,
+    execute: int | None = None,
+) -> dict[str, Any]:
+    """Score `run` in the suite `env` or on the dataset `data`, save the result and update the report.
+
+    With `env`, `episodes` and `videos` count per task, `options` go to each environment, and `execute`
+    is the number of actions that are run from each chunk.
+    """
+    if episodes is not None and episodes < 1:
+        raise UserError(f"episodes must be at least 1, got {episodes}.")
+    if videos < 0:
+        raise UserError(f"videos must be 0 or more, got {videos}.")
+    folder = Run(run)
+    settings: dict[str, Any]
+    if env is not None and data is None:
+        episodes = episodes or _EPISODES_PER_TASK
+        settings = {"options": dict(options or {}), "execute": execute}
+        result, clips = score_in_env(
+            folder.path, env, episodes=episodes, seed=seed, device=device, videos=videos, **settings
+        )
+        kind, subject = "env", env
+    elif data is not None and env is None:
+        if options or execute is not None:
+            raise UserError(
+                "options and execute apply to simulators only. Leave them out when scoring on data."
+            )
+        result, clips = score_on_data(load(folder.path, device=device), data, episodes, seed), None
+        kind, subject = "data", str(Path(data).resolve() if Path(data).exists() else data)
+        settings = {"data": subject}
+    else:
+        raise UserError("Give exactly one of env (a simulated suite) and data (a dataset).")
+
+    name = evaluation_name(subject, seed, settings | {"episodes": episodes})
+    try:
+        save_evaluation(folder.evaluations, name, {"kind": kind, **settings, **result}, clips)
+        report(folder.path)
+    except OSError as error:
+        say(f"The result could not be kept in {folder.path}: {error}. Evaluate a writable copy to keep it.")
+    return result
