@@ -65,9 +65,9 @@ def another_wrong_order(env):
     return env.enter(next(order for order in ORDERS if order != env.shown and not env.rules.works(order)))
 
 
-def sweep_off_the_table(env):
-    x, y = env.parts["puck"].pose[:2]
-    return [path((x - 0.04, y, 0.1, CLOSED), (x - 0.04, y, 0.006, CLOSED), (0.25, y, 0.006, CLOSED))]
+def sweep(env, part, to_x):
+    x, y = env.parts[part].pose[:2]
+    return path((x - 0.04, y, 0.1, CLOSED), (x - 0.04, y, 0.006, CLOSED), (to_x, y, 0.006, CLOSED))
 
 
 TO_CENTRE = move("puck", "centre")
@@ -99,7 +99,7 @@ MISTAKES = {
             "missing press": ([TO_CENTRE, move("puck", "right")], "wrong_count"),
             "early press": (push("button"), "wrong_count"),
             "second press": ([TO_CENTRE, *push("button", "button")], "wrong_count"),
-            "off the table": (sweep_off_the_table, "dropped"),
+            "off the table": (lambda env: [sweep(env, "puck", 0.25)], "dropped"),
         },
     ),
     "swap_cubes": (
@@ -144,6 +144,7 @@ MISTAKES = {
         {
             "wrong cup rises": ([*COVERS, move("middle_cup", "middle_discard")], "wrong_choice"),
             "wrong cup slides": (lambda env: [drag(env, "right_cup", 0, -0.03, 0)], "wrong_choice"),
+            "cube pushed aside": (lambda env: [sweep(env, "middle_cube", 0.03)], "dropped"),
             "wrong cube covered": ([move("left_cup", "middle_centre")], "wrong_choice"),
         },
     ),
@@ -196,6 +197,17 @@ def test_a_missed_pose_reports_its_errors():
     _, info = demonstrate(make("swap_poses"), 0, secret=POSES, script=lambda _: script, pictures=False)
     assert info["position_error"] == pytest.approx(0.04, abs=0.006)
     assert info["yaw_error"] == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_pose_spoilt_after_it_was_judged_is_no_success():
+    def nudge_then_finish(hand):
+        x, y, _, yaw = hand.env.parts["blue"].pose
+        hand.rig.put("blue", x, y, yaw + 0.5)
+        yield from move("red", "right").motion(hand)
+
+    script = [TO_JIG, move("blue", "left"), Skill(nudge_then_finish, "finish")]
+    _, info = demonstrate(make("swap_poses"), 0, secret=POSES, script=lambda _: script, pictures=False)
+    assert info["failure"] == "dropped"
 
 
 def test_idling_is_truncated_at_the_limit():
