@@ -12,6 +12,8 @@ from typing import Literal, NotRequired, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dejavla.errors import UserError
+
 Picture = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 ActionKind = Literal["absolute", "delta", "velocity", "gripper"]
@@ -103,6 +105,9 @@ class Recording(Episode):
 
     def __post_init__(self) -> None:
         self.cameras = tuple(self.pictures)
+        for what, entries in {"states": self.states, **self.pictures}.items():
+            if len(entries) != len(self):
+                raise UserError(f"Episode {self.index} has {len(self)} actions, but {len(entries)} of {what!r}.")
 
     def frame(self, camera: str, step: int) -> Picture:
         return self.pictures[camera][step]

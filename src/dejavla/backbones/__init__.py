@@ -1,0 +1,8 @@
+"""Backbones: how observations and noisy actions become tokens of the trunk."""
+
+from dejavla.backbones.base import Backbone, Inputs, Layout
+from dejavla.backbones.tiny import Tiny
+
+BACKBONES: dict[str, type[Backbone]] = {"tiny": Tiny}
+
+__all__ = ["BACKBONES", "Backbone", "Inputs", "Layout"]

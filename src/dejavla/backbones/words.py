@@ -1,0 +1,64 @@
+"""Instructions as sets of words, for models that have not been taught a language."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dejavla.console import say
+from dejavla.errors import UserError
+
+_LARGEST_VOCABULARY = 8192
+
+
+def terms(instruction: str) -> list[str]:
+    """Its words and its pairs of neighbours, which tell 'red on blue' from 'blue on red'."""
+    words = re.findall(r"[^\W_]+", instruction.casefold())
+    return words + [f"{first} {second}" for first, second in zip(words, words[1:], strict=False)]
+
+
+def nearest_instruction(instruction: str, known: Sequence[str]) -> int:
+    """The position of the known instruction that shares the largest part of its terms."""
+    if instruction in known:
+        return known.index(instruction)
+    asked = set(terms(instruction))
+    overlaps = [len(asked & other) / max(1, len(asked | other)) for other in map(set, map(terms, known))]
+    return overlaps.index(max(overlaps))
+
+
+class Vocabulary:
+    """Numbers the terms of the training instructions from 1; 0 is padding."""
+
+    def __init__(self, instructions: Sequence[str]) -> None:
+        self._instructions = instructions
+        self._known = set(instructions)
+        counts = Counter(term for instruction in instructions for term in terms(instruction))
+        common = counts.most_common(_LARGEST_VOCABULARY)
+        self._numbers = {term: number for number, (term, _) in enumerate(common, start=1)}
+
+    def __len__(self) -> int:
+        return len(self._numbers) + 1
+
+    def encode(self, instructions: Sequence[str]) -> Tensor:
+        """int64 [instructions, L]."""
+        rows = [torch.tensor([*self._numbered(text), 0]) for text in instructions]
+        return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+
+    def _numbered(self, instruction: str) -> list[int]:
+        asked = terms(instruction)
+        numbers = [self._numbers[term] for term in asked if term in self._numbers]
+        if instruction in self._known:
+            return numbers
+        nearest = self._instructions[nearest_instruction(instruction, self._instructions)]
+        if asked == terms(nearest):
+            return numbers
+        if len(self._instructions) == 1:
+            say(f"This policy has one task, {nearest!r}, and does it whatever the instruction.")
+            return self._numbered(nearest)
+        if not numbers:
+            examples = ", ".join(map(repr, self._instructions[:10]))
+            raise UserError(f"The policy knows no word of {instruction!r}. Use one such as {examples}.")
+        say(f"The policy was not trained on {instruction!r}; the nearest that it knows is {nearest!r}.")
+        return numbers

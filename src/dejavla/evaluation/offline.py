@@ -1,0 +1,141 @@
+"""How well a policy predicts recorded actions, for robots that have no simulator.
+
+Axes: P scored moments, K steps of the horizon, A action width.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dejavla.console import progress_bar
+from dejavla.data import cache_frames, open_dataset
+from dejavla.errors import UserError
+from dejavla.policy import Controller, Policy
+from dejavla.schema import Episode, Floats, Observation, Picture
+
+HORIZON = 16
+SAMPLES = 16
+_MOMENTS = 300  # About so many are scored, evenly spaced.
+
+
+def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed: int) -> dict[str, Any]:
+    """Score the episodes of `source` that the policy was not trained on, at most `episodes` of each task."""
+    dataset, robot = open_dataset(source), policy.robot
+    if not set(robot.cameras) <= set(dataset.cameras):
+        raise UserError(f"The policy expects the cameras {robot.cameras}; {source} has {dataset.cameras}.")
+    names = {
+        "state": (robot.state_names, tuple(dataset.state_names)),
+        "action": (tuple(action.name for action in robot.actions), tuple(dataset.action_names)),
+    }
+    for what, (ours, theirs) in names.items():
+        if len(ours) != len(theirs) or (ours != theirs and set(ours) == set(theirs)):
+            raise UserError(f"The policy expects the {what} {ours}; {source} has {theirs}.")
+    trained = set(policy.config.trained)
+    by_task: dict[str, list[Episode]] = {}
+    for episode in dataset:
+        if episode.fingerprint not in trained:
+            by_task.setdefault(episode.instruction, []).append(episode)
+    if not by_task:
+        raise UserError(f"The run was trained on every episode of {source}. Score other data, or use --holdout.")
+    return score_episodes(policy, [episode for task in by_task.values() for episode in task[:episodes]], seed)
+
+
+def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> dict[str, Any]:
+    """Mean squared errors in the data's own units: the policy's, two controls', and the trivial predictors'."""
+    horizon = min(HORIZON, policy.chunk)
+    frames = cache_frames(episodes, policy.cameras, policy.image_size)
+    spacing = math.ceil(len(frames) / _MOMENTS)
+    random = np.random.default_rng(seed)
+    errors: dict[str, list[NDArray[np.float64]]] = {}
+
+    def pictures(row: int | np.integer) -> dict[str, Picture]:
+        return dict(zip(policy.cameras, frames.read(row), strict=True))
+
+    first_row = 0
+    with progress_bar() as bar:
+        for episode in bar.track(episodes, description="Scoring"):
+            steps = [step for step in range(len(episode)) if (first_row + step) % spacing == 0]
+            seeing = _Replay(policy, episode, seed, pictures, first_row)
+            blind = _Replay(policy, episode, seed, lambda _: pictures(random.integers(len(frames))), first_row)
+            for step in steps:
+                predictions = {"policy": seeing.predict(step), "pictures_shuffled": blind.predict(step)}
+                predictions["history_withheld"] = predictions["policy"]
+                if policy.has_state:
+                    fresh = policy.start(episode.instruction, seed + step)
+                    alone = Observation(images=pictures(first_row + step), state=episode.states[step])
+                    predictions["history_withheld"] = _mean_chunk(fresh, alone)
+                truth = episode.actions[step : step + horizon].astype(np.float64)  # [K, A], short at the end.
+                for name, chunk in (predictions | _trivial(policy, episode, step)).items():
+                    errors.setdefault(name, []).append(np.square(chunk[: len(truth)] - truth))
+            first_row += len(episode)
+
+    means = {name: float(np.concatenate(squares).mean()) for name, squares in errors.items()}
+    mse, controls = means.pop("policy"), {name: means.pop(name) for name in ("pictures_shuffled", "history_withheld")}
+    best = min(means, key=means.__getitem__)
+    return {
+        "mse": mse,
+        "baseline_mse": means[best],
+        "baseline": best,
+        "baselines": means,
+        "controls": controls,
+        "episodes": len(episodes),
+        "moments": len(errors["policy"]),
+        "horizon": horizon,
+        "samples": SAMPLES,
+        "seed": seed,
+    }
+
+
+def describe_score(score: Mapping[str, Any]) -> str:
+    ratio = f", {score['mse'] / score['baseline_mse']:.2f} times" if score["baseline_mse"] else ", beside"
+    return (
+        f"Error over {score['episodes']} unseen episodes: {score['mse']:.4g}{ratio} that of the best trivial "
+        f"predictor ({score['baseline'].replace('_', ' ')}, {score['baseline_mse']:.4g})."
+    )
+
+
+def _trivial(policy: Policy, episode: Episode, step: int) -> dict[str, Floats]:
+    """Predictions [1, A] that need no learning."""
+    scaling, state = policy.scaling, episode.states[step]
+    mean = scaling.action.centre
+    guesses = {"last_action": episode.actions[step - 1] if step else mean, "mean_action": mean}
+    if (anchored := scaling.anchors >= 0).any():
+        guesses["current_state"] = np.where(anchored, state[scaling.anchors], guesses["last_action"])
+    elif len(state) == len(mean):
+        guesses["current_state"] = state
+    return {name: guess[None] for name, guess in guesses.items()}
+
+
+def _mean_chunk(controller: Controller, observation: Observation) -> Floats:
+    return controller.sample(observation, SAMPLES).mean(axis=0)
+
+
+class _Replay:
+    """Takes a controller through a recording, telling it the actions that really ran."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        episode: Episode,
+        seed: int,
+        pictures: Callable[[int], Mapping[str, Picture]],
+        first_row: int,
+    ) -> None:
+        self._controller = policy.start(episode.instruction, seed)
+        self._episode, self._pictures, self._first_row = episode, pictures, first_row
+        self._stride = policy.frame_stride
+        self._now = 0
+
+    def predict(self, step: int) -> Floats:
+        for passed in range(self._now + -self._now % self._stride, step, self._stride):
+            self._controller.observe(self._observation(passed))
+        return _mean_chunk(self._controller, self._observation(step))
+
+    def _observation(self, step: int) -> Observation:
+        executed, self._now = self._episode.actions[self._now : step], step
+        images = self._pictures(self._first_row + step)
+        return Observation(images=images, state=self._episode.states[step], step=step, executed=executed)

@@ -1,0 +1,134 @@
+"""What a method may contribute. The trainer and the controller know methods only through this file.
+
+Axes: B batch, V cameras, H chunk length, A action width, T and W a stream's tokens and width.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dejavla.backbones.base import Backbone, Inputs, Layout
+from dejavla.backbones.scaling import Scaling
+from dejavla.methods.corpus import Corpus, Rows
+from dejavla.nn.trunk import Block
+from dejavla.schema import Exhibit, Floats, Picture
+from dejavla.settings import Settings
+
+# Scalars by name. Those whose name starts with "loss" are summed and minimised; all are logged.
+Figures = dict[str, Tensor]
+
+
+class Sample(NamedTuple):
+    """Inputs, and what only training may know."""
+
+    inputs: Inputs
+    chunk: Tensor  # [B, H, A], scaled.
+    valid: Tensor  # bool [B, H]: false past the episode's end.
+    targets: dict[str, Any]  # By method.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contribution:
+    """What a method adds to one pass of the policy."""
+
+    blocks: Sequence[Block] = ()  # They run beside the context, and the actions read them.
+    shift: Tensor | None = None  # [B, H, A], added to the flow's source.
+    action_bias: Tensor | None = None  # [B, T, W], added to the action tokens.
+    chunk: Tensor | None = None  # [B, H, A], executed in place of a sampled chunk.
+    kept: Mapping[str, Tensor] = field(default_factory=dict)  # For the method's own losses.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """One run of the training loop."""
+
+    name: str
+    share: float  # Of the run's minutes, or of its policy updates.
+    trains: Sequence[nn.Module]  # Everything else is frozen meanwhile.
+    draw: Callable[[np.random.Generator, int], Any]  # A batch of tensors for an update, on a second thread.
+    figures: Callable[[Any, float], Figures]  # From a batch and the stage's progress, 0 to 1.
+    begin: Callable[[], None] = lambda: None  # Before the first update, and again after a resume.
+    finish: Callable[[], None] = lambda: None
+    held_out: Callable[[float], Figures] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Moment:
+    """The present of a live episode, in the data's own units."""
+
+    step: int
+    state: Floats  # [S]
+    images: Tensor  # uint8 [V, size, size, 3], on the model's device.
+
+
+class Recall:
+    """A method's state within one episode."""
+
+    def executed(self, actions: Floats) -> None:
+        """Told of every executed action [steps, A], in order and in the data's own units."""
+
+    def see(self, step: int, images: Picture) -> None:
+        """Shown the cameras [V, size, size, 3] at every multiple of the method's `frame_stride`."""
+
+    def recall(self, moment: Moment) -> tuple[Any, dict[str, Any]]:
+        """What `Method.recall` would give for this step, as a batch of one, and plain values for the trace."""
+        return None, {}
+
+
+# Runs the policy's first pass on rows of a corpus: the sample, and each block's output.
+Look = Callable[[Corpus, Rows], tuple[Sample, dict[str, Tensor]]]
+
+
+class Method(nn.Module):
+    settings_type: ClassVar[type[Settings]]
+    name: ClassVar[str]  # Its folder's name, and its key in `Inputs.recalled` and `Sample.targets`.
+    has_state = False  # Whether its actions depend on the episode so far.
+    frame_stride: int | None = None  # Set if it remembers pictures.
+
+    def __init__(self, settings: Any, layout: Layout, backbone: Backbone) -> None:
+        super().__init__()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def stages(self, corpus: Corpus) -> Sequence[Stage]:
+        """The stages that come before the policy's."""
+        return ()
+
+    def policy_parts(self) -> Sequence[nn.Module]:
+        """What trains together with the backbone."""
+        return (self,)
+
+    def prepare(self, corpus: Corpus) -> None:
+        """Fill the corpus's columns, once the method's own stages are done."""
+
+    def recall(self, corpus: Corpus, rows: Rows, random: np.random.Generator | None) -> Any:
+        """What it would remember at these rows. `random` is given when the sample may be perturbed."""
+
+    def targets(self, corpus: Corpus, rows: Rows) -> Any:
+        """What its losses need, the future included."""
+
+    def contribute(self, inputs: Inputs, backbone: Backbone) -> Contribution:
+        return Contribution()
+
+    def figures(
+        self, sample: Sample, contribution: Contribution, outputs: Mapping[str, Tensor], progress: float
+    ) -> Figures:
+        """Its losses, from each block's output."""
+        return {}
+
+    def start(self, task: int, scaling: Scaling, generator: torch.Generator) -> Recall:
+        """Fresh state for an episode of the training task nearest to its instruction."""
+        return Recall()
+
+    def check(self) -> None:
+        """Raise a UserError if its loaded weights do not belong together."""
+
+    def exhibits(self, shown: Corpus, trained: Corpus, look: Look) -> Sequence[Exhibit]:
+        """Pictures of the method at work on `shown`, for the report."""
+        return ()

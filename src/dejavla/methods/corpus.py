@@ -1,0 +1,94 @@
+"""Episodes laid end to end as rows, from which training samples are cut.
+
+Axes: N rows, E episodes, V cameras, H chunk length, S state width, A action width. It works in NumPy,
+because batches are drawn on a second thread, where PyTorch would start a rival pool of workers.
+"""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dejavla.backbones.base import Layout
+from dejavla.backbones.scaling import Scaling
+from dejavla.schema import Episode, Floats, Picture
+
+Rows = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class Corpus:
+    def __init__(
+        self,
+        episodes: Sequence[Episode],
+        layout: Layout,
+        scaling: Scaling,
+        frames: Callable[[Rows], Picture],
+        *,
+        identities: Sequence[int],
+        skipped: Sequence[int],
+        scratch: Path,
+    ) -> None:
+        """`identities` tell episodes apart across corpora; each one's first `skipped` steps are never drawn."""
+        self.episodes = episodes
+        self.layout = layout
+        self.scaling = scaling
+        self.frames = frames  # Rows [...] to uint8 [..., V, size, size, 3].
+        self._scratch = scratch
+
+        task_of = {instruction: task for task, instruction in enumerate(layout.instructions)}
+        self.identities: Rows = np.array(identities)  # [E]
+        self.tasks: Rows = np.array([task_of[episode.instruction] for episode in episodes])  # [E]
+        self.lengths: Rows = np.array([len(episode) for episode in episodes])  # [E]
+        self.starts: Rows = self.lengths.cumsum() - self.lengths  # [E]
+
+        self.states: Floats = np.concatenate([episode.states for episode in episodes])  # [N, S]
+        self.actions: Floats = np.concatenate([episode.actions for episode in episodes])  # [N, A]
+        self.episode: Rows = np.repeat(np.arange(len(episodes)), self.lengths)  # [N]
+        self.step: Rows = np.arange(len(self.actions)) - self.starts[self.episode]  # [N]
+        self.drawable: Rows = np.flatnonzero(self.step >= np.array(skipped)[self.episode])
+        self.columns: dict[str, NDArray[Any]] = {}  # [N, ...] each: what methods work out once for each row.
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def window(self, rows: Rows, offsets: Rows | Sequence[int]) -> tuple[Rows, Flags]:
+        """The rows at `offsets` [K] from `rows` [...], held inside each episode, and which were inside: [..., K]."""
+        first = self.starts[self.episode[rows]][..., None]
+        last = first + self.lengths[self.episode[rows]][..., None] - 1
+        wanted = rows[..., None] + np.asarray(offsets)
+        held = wanted.clip(first, last)
+        return held, held == wanted
+
+    def later(self, rows: Rows, steps: int) -> Rows:
+        """The rows so many steps on, or each episode's last."""
+        return self.window(rows, [steps])[0][..., 0]
+
+    def chunk(self, rows: Rows) -> tuple[Floats, Flags]:
+        """The scaled actions from each row on, [..., H, A], and which lie inside the episode, [..., H]."""
+        coming, valid = self.window(rows, range(self.layout.chunk))
+        return self.scaling.scale_chunk(self.actions[coming], self.states[rows]), valid
+
+    def past(self, rows: Rows) -> Floats:
+        """The scaled actions before each row, [..., H, A], with zeros before the episode's start."""
+        earlier, valid = self.window(rows, range(-self.layout.chunk, 0))
+        return self.scaling.scale_past(self.actions[earlier], valid, self.states[rows])
+
+    def spread_rows(self, count: int) -> Rows:
+        """At most `count` rows, evenly spaced."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(np.int64))
+
+    def episode_rows(self, episode: int) -> Rows:
+        return self.starts[episode] + np.arange(self.lengths[episode])
+
+    def compute(self, name: str, column: Callable[[Rows], NDArray[Any]], batch: int = 256) -> None:
+        """Fill `columns[name]` a batch at a time. It is kept on disk, so it may outgrow memory."""
+        with tempfile.TemporaryFile(dir=self._scratch) as file:
+            for start in range(0, len(self), batch):
+                values = column(np.arange(start, min(start + batch, len(self))))
+                file.write(values.tobytes())
+            file.flush()
+            self.columns[name] = np.memmap(file, values.dtype, "r", shape=(len(self), *values.shape[1:]))

@@ -1,0 +1,120 @@
+"""Convolutional picture encoders and decoders.
+
+Axes: B batch, V views, C channels. They use no batch or group norm: the first ties samples to each
+other, and the second costs more than the convolutions on a CPU.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+GRID = 4
+CELLS = GRID * GRID
+
+
+def to_planes(pictures: Tensor) -> Tensor:
+    """uint8 [..., height, width, 3] to float [all leading axes, 3, height, width] from 0 to 255."""
+    device = pictures.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    return pictures.flatten(0, -4).permute(0, 3, 1, 2).to(dtype)
+
+
+def shrink(pictures: Tensor, size: int) -> Tensor:
+    """uint8 [..., height, width, 3] to float [..., size, size, 3] from 0 to 1."""
+    planes = pictures.flatten(0, -4).permute(0, 3, 1, 2).float()
+    small = nn.functional.adaptive_avg_pool2d(planes, size) / 255
+    return small.permute(0, 2, 3, 1).unflatten(0, pictures.shape[:-3])
+
+
+def to_pictures(values: Tensor) -> Tensor:
+    """float from 0 to 1 back to uint8."""
+    return (values.float().clamp(0, 1) * 255).round().to(torch.uint8)
+
+
+def conv(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - stride + 1) // 2)
+    nn.init.kaiming_normal_(layer.weight)
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class ConvStem(nn.Module):
+    """Patches of 4 px, then one halving for each further entry of `channels`, pooled to `grid` cells a side."""
+
+    def __init__(self, channels: Sequence[int], grid: int) -> None:
+        super().__init__()
+        self.grid = grid
+        layers: list[nn.Module] = [conv(3, channels[0], 4, 4), nn.SiLU()]
+        for inputs, outputs in zip(channels, channels[1:], strict=False):
+            layers += [conv(inputs, outputs, 3, 2), nn.SiLU()]
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """uint8 [..., height, width, 3] to [..., grid, grid, C]."""
+        features = self.layers(to_planes(pictures).sub_(128).div_(64))
+        if features.shape[-1] != self.grid:
+            features = nn.functional.adaptive_avg_pool2d(features, self.grid)
+        return features.permute(0, 2, 3, 1).unflatten(0, pictures.shape[:-3])
+
+
+class FrameDecoder(nn.Module):
+    """Draws each view from a 4 x 4 grid of features, as a change to that view's mean picture."""
+
+    backdrop: Tensor
+
+    def __init__(self, views: int, channels: int, size: int, hidden: int = 48) -> None:
+        super().__init__()
+        self.register_buffer("backdrop", torch.full((views, size, size, 3), 0.5))
+        self.places = nn.Parameter(torch.zeros(views, CELLS, 4 * hidden))
+        self.enlarge = nn.Linear(channels, 4 * hidden)
+        self.blend = conv(hidden, 2 * hidden, 3, 1)
+        self.paint = nn.Linear(2 * hidden, 3 * (size // (2 * GRID)) ** 2)
+        nn.init.zeros_(self.paint.weight)
+        nn.init.zeros_(self.paint.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[B, V, 16, C] to float [B, V, size, size, 3], from 0 to 1."""
+        cells = self.enlarge(features)
+        cells = nn.functional.silu(cells + self.places.to(cells.dtype))
+        fine = _tile(cells.view(-1, GRID, GRID, cells.shape[-1]), 2)
+        fine = nn.functional.silu(self.blend(fine.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
+        change = _tile(self.paint(fine), self.backdrop.shape[1] // (2 * GRID))
+        return self.backdrop + change.unflatten(0, features.shape[:2]) / 4
+
+
+def _tile(cells: Tensor, side: int) -> Tensor:
+    """[N, rows, columns, side*side*C] to [N, rows*side, columns*side, C]."""
+    count, rows, columns, _ = cells.shape
+    patches = cells.reshape(count, rows, columns, side, -1).transpose(2, 3)
+    return patches.reshape(count, rows * side, columns * side, -1)
+
+
+class FrameAutoencoder(nn.Module):
+    """Learns 4 x 4 features of each view from which the view can be drawn again."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, views: int, channels: int, size: int) -> None:
+        super().__init__()
+        self.stem = ConvStem((16, 32, 64), GRID)
+        self.squeeze = nn.Linear(64, channels)
+        self.decoder = FrameDecoder(views, channels, size)
+        self.register_buffer("mean", torch.zeros(views, CELLS, channels))
+        self.register_buffer("spread", torch.ones(views, 1, channels))
+
+    def encode(self, pictures: Tensor) -> Tensor:
+        """uint8 [B, V, height, width, 3] to [B, V, 16, C]."""
+        return self.squeeze(self.stem(pictures).flatten(2, 3))
+
+    def standardise_on(self, pictures: Tensor) -> None:
+        features = self.encode(pictures).float()
+        self.mean.copy_(features.mean(dim=0))
+        spread = (features - self.mean).square().mean(dim=(0, 2)).sqrt()[:, None]
+        self.spread.copy_(spread.clamp(min=1e-3))
+
+    def features(self, pictures: Tensor) -> Tensor:
+        """As `encode`, with zero mean and unit variance over the pictures given to `standardise_on`."""
+        return (self.encode(pictures).float() - self.mean) / self.spread

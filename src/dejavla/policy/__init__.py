@@ -1,0 +1,7 @@
+"""Trained policies: their folder, and running them."""
+
+from dejavla.policy.controller import Controller
+from dejavla.policy.policy import Policy, load
+from dejavla.policy.run import Run
+
+__all__ = ["Controller", "Policy", "Run", "load"]

@@ -1,0 +1,71 @@
+"""Check what a caller hands to a controller, and copy it into arrays of known shape."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dejavla.backbones import Layout
+from dejavla.data import resize
+from dejavla.errors import UserError
+from dejavla.schema import Floats, Picture, Robot
+
+
+def check_keys(observation: Any, robot: Robot) -> None:
+    """Check the camera names too, without reading a picture."""
+    if not isinstance(observation, Mapping) or "state" not in observation:
+        raise UserError('An observation is a mapping such as {"images": {name: picture}, "state": state}.')
+    images = observation.get("images", {})
+    if not isinstance(images, Mapping):
+        raise UserError(f'"images" must map each of the cameras {list(robot.cameras)} to its picture.')
+    given = list(images)
+    if missing := [camera for camera in robot.cameras if camera not in given]:
+        raise UserError(
+            f"The policy expects the cameras {list(robot.cameras)} and got {given}. "
+            f'Pass each picture under its training name, as in "images": {{{missing[0]!r}: picture}}.'
+        )
+
+
+def read_numbers(values: Any, what: str, shape: tuple[int | None, ...]) -> Floats:
+    """A finite copy of `values`. None in `shape` stands for any length."""
+    wanted = ", ".join("any" if size is None else str(size) for size in shape)
+    try:
+        with np.errstate(over="ignore"):
+            numbers = np.asarray(values).astype(np.float32)
+    except (TypeError, ValueError):
+        raise UserError(f"{what} must be numbers of shape ({wanted}).") from None
+    if numbers.size == 0 and shape[0] is None:
+        numbers = numbers.reshape([size or 0 for size in shape])
+    fits = numbers.ndim == len(shape) and all(
+        size in (None, actual) for size, actual in zip(shape, numbers.shape, strict=True)
+    )
+    if not fits:
+        raise UserError(f"{what} has shape {numbers.shape}; the policy expects ({wanted}).")
+    if not np.isfinite(numbers).all():
+        place = np.argwhere(~np.isfinite(numbers))[0].tolist()
+        raise UserError(f"{what} holds NaN or infinity at {place}; the policy expects finite numbers.")
+    return numbers
+
+
+def read_state(state: Any, robot: Robot) -> Floats:
+    """[S], from numbers in the training order or from a mapping by name."""
+    if isinstance(state, Mapping):
+        if not all(name in state for name in robot.state_names):
+            raise UserError(f"The policy expects the state names {list(robot.state_names)}, not {list(state)}.")
+        state = [state[name] for name in robot.state_names]
+    return read_numbers(state, "The state", (robot.state_dim,))
+
+
+def read_pictures(images: Mapping[str, Any], layout: Layout) -> Picture:
+    """uint8 [V, size, size, 3], in the order of training."""
+    size = layout.image_size
+    pictures = np.empty((len(layout.robot.cameras), size, size, 3), np.uint8)
+    for place, camera in enumerate(layout.robot.cameras):
+        picture = np.asarray(images[camera])
+        if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
+            raise UserError(
+                f"The picture from {camera!r} is {picture.dtype} of shape {picture.shape}; "
+                "the policy expects uint8 of shape (height, width, 3), in RGB order."
+            )
+        pictures[place] = resize(picture, size)
+    return pictures

@@ -1,0 +1,122 @@
+"""A run's folder."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from dejavla import files
+from dejavla.backbones import Layout
+from dejavla.backbones.scaling import Scaling
+from dejavla.errors import UserError
+from dejavla.policy.settings import PolicySettings
+from dejavla.schema import Robot
+from dejavla.settings import Settings
+
+FORMAT_VERSION = 1
+
+
+class RunConfig(Settings):
+    dejavla_format: int = FORMAT_VERSION
+    policy: PolicySettings
+    training: dict[str, Any]  # The remaining flags of `dejavla train`.
+    robot: Robot
+    instructions: tuple[str, ...]
+    data: tuple[str, ...]
+    trained: tuple[str, ...]  # Fingerprints of episodes.
+    held_out: tuple[str, ...]
+
+    @property
+    def layout(self) -> Layout:
+        policy = self.policy
+        return Layout(
+            robot=self.robot, instructions=self.instructions, image_size=policy.image_size, chunk=policy.chunk
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"policy": self.policy.unused_groups})
+
+
+class Run:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.config_file = self.path / "config.json"
+        self.statistics = self.path / "statistics.json"
+        self.weights = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.metrics = self.path / "metrics.jsonl"
+        self.exhibits = self.path / "exhibits.json"
+        self.evaluations = self.path / "evaluations"
+        self.report = self.path / "report.html"
+
+    @cached_property
+    def config(self) -> RunConfig:
+        if not self.config_file.is_file():
+            raise UserError(f"{self.path} is not a run: it has no config.json. Give the --out of `dejavla train`.")
+        with _reading(self.config_file):
+            saved = json.loads(self.config_file.read_bytes())
+            version = saved.get("dejavla_format")
+        if version is None:
+            raise UserError(f"{self.path} is not a dejavla run: its config.json has no dejavla_format.")
+        if version != FORMAT_VERSION:
+            raise UserError(f"{self.path} has format {version}; this release reads {FORMAT_VERSION}. Upgrade.")
+        with _reading(self.config_file):
+            return RunConfig.parse(saved)
+
+    def create(self, config: RunConfig, scaling: Scaling) -> None:
+        files.write_json(self.config_file, config.to_json())
+        files.write_json(self.statistics, scaling.to_json())
+        self.config = config
+
+    def scaling(self) -> Scaling:
+        robot, chunk = self.config.robot, self.config.policy.chunk
+        with _reading(self.statistics):
+            return Scaling.from_json(json.loads(self.statistics.read_bytes()), robot, chunk)
+
+    def load_weights(self, model: nn.Module) -> None:
+        if not self.weights.exists() and self.checkpoint.exists():
+            raise UserError(f"{self.path} has not finished training. Continue it with `dejavla train --resume`.")
+        load_strictly(model, read_tensors(self.weights)[0], self.weights)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing. Copy the run's whole folder, or train it again.") from None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"{path} is damaged ({cause}). Restore it from a copy.") from None
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
+    """Save atomically, with JSON `notes` in the same file."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with files.replacing(path) as draft:
+        try:
+            save_file(plain, draft, {"notes": json.dumps(notes)})
+        except SafetensorError as error:
+            raise UserError(f"{path} could not be written ({error}). Free some space and resume.") from None
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+    with _reading(path), safe_open(path, "pt") as saved:
+        names = saved.keys()
+        notes = json.loads((saved.metadata() or {}).get("notes", "null"))
+        return {name: saved.get_tensor(name) for name in names}, notes
+
+
+def load_strictly(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
+    """A missing, unused or misshapen weight is an error."""
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        faults = " ".join(str(error).split()[5:])
+        raise UserError(f"{path} does not fit the run's config.json. {faults[:1500]}") from None

@@ -1,0 +1,6 @@
+"""From demonstrations to a run's folder."""
+
+from dejavla.training.job import train
+from dejavla.training.settings import TrainSettings
+
+__all__ = ["TrainSettings", "train"]

@@ -1,0 +1,88 @@
+"""Open the user's data, split it, and lay it out for training."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dejavla.backbones import Layout
+from dejavla.backbones.scaling import Scaling
+from dejavla.console import say
+from dejavla.data import cache_folder, cache_frames, idle_starts, infer_robot, open_dataset
+from dejavla.errors import UserError
+from dejavla.methods.corpus import Corpus, Rows
+from dejavla.schema import Episode, Picture, Robot
+from dejavla.training.settings import TrainSettings
+
+_VISIBLE_CHANGE = 40  # Grey levels; above a camera's noise.
+_CHANGED_SHARE = 0.002  # Of a picture: about 4 x 4 pixels at 96.
+
+
+@dataclass(frozen=True)
+class Demonstrations:
+    sources: tuple[str, ...]
+    robot: Robot
+    episodes: list[Episode]
+
+
+def open_demonstrations(sources: Sequence[str | Path], settings: TrainSettings) -> Demonstrations:
+    if not sources:
+        raise UserError("Give at least one dataset to train on.")
+    datasets = [open_dataset(source) for source in sources]
+    first = datasets[0]
+    for dataset in datasets:
+        for problem in dataset.problems:
+            say(f"Note on {dataset.source}: {problem}")
+        if not dataset.cameras:
+            raise UserError(f"{dataset.source} has no pictures, which a policy needs. Restore its videos.")
+        for what in ("cameras", "state_names", "action_names", "fps"):
+            ours, theirs = getattr(first, what), getattr(dataset, what)
+            if (set(ours) != set(theirs)) if what == "cameras" else (ours != theirs):
+                raise UserError(
+                    f"The datasets differ in their {what.replace('_', ' ')}: {first.source} has {ours}, "
+                    f"{dataset.source} has {theirs}. Train them separately."
+                )
+    episodes = [episode for dataset in datasets for episode in dataset]
+    return Demonstrations(
+        tuple(dataset.source for dataset in datasets), infer_robot(first, settings.action_kinds), episodes
+    )
+
+
+def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> set[str]:
+    """Fingerprints, so that copies of an episode fall on one side. Tasks give episodes in proportion."""
+    tasks = {episode.fingerprint: episode.instruction for episode in episodes}
+    count = min(max(round(share * len(tasks)), int(share > 0)), len(tasks) - 1)
+    sizes = Counter(tasks.values())
+    taken: Counter[str] = Counter()
+    turns = {}
+    for fingerprint in np.random.default_rng(seed).permutation(sorted(tasks)).tolist():
+        task = tasks[fingerprint]
+        taken[task] += 1
+        turns[fingerprint] = taken[task] / sizes[task]  # A task's last episode comes last of all.
+    return set(sorted(turns, key=turns.__getitem__)[:count])
+
+
+def make_corpus(
+    demonstrations: Demonstrations, chosen: Sequence[int], layout: Layout, scaling: Scaling, trim_idle: bool
+) -> Corpus:
+    """Decode the `chosen` episodes' frames, unless the cache holds them."""
+    episodes = [demonstrations.episodes[number] for number in chosen]
+    frames = cache_frames(episodes, layout.robot.cameras, layout.image_size).read
+    skipped = _idle_steps(episodes, layout.robot, frames) if trim_idle else [0] * len(episodes)
+    return Corpus(episodes, layout, scaling, frames, identities=chosen, skipped=skipped, scratch=cache_folder())
+
+
+def _idle_steps(episodes: Sequence[Episode], robot: Robot, frames: Callable[[Rows], Picture]) -> list[int]:
+    """How long each episode's robot rests at its start, unless it may be waiting for something it sees."""
+    skipped, start = [], 0
+    for episode, idle in zip(episodes, idle_starts(episodes, robot), strict=True):
+        if idle > 1:
+            # The last steps of the rest are left out, as the motion may already show in them.
+            pictures = frames(start + np.linspace(0, max(idle - 3, 0), 6).astype(np.int64)).astype(np.int16)
+            changed = np.abs(pictures[1:] - pictures[0]).max(axis=-1) > _VISIBLE_CHANGE
+            idle = 0 if changed.mean(axis=(2, 3)).max() > _CHANGED_SHARE else idle
+        skipped.append(max(idle - 1, 0))
+        start += len(episode)
+    return skipped

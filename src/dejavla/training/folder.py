@@ -1,0 +1,48 @@
+"""Taking hold of a run's folder without losing what is in it."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from dejavla.errors import UserError
+from dejavla.policy.run import Run
+
+_LOCK = ".lock"
+
+
+def check_free(run: Run, overwrite: bool) -> None:
+    if run.path.exists() and not run.path.is_dir():
+        raise UserError(f"{run.path} is a file. Give --out a folder.")
+    if not run.path.exists() or all(_is_scrap(entry.name) for entry in run.path.iterdir()):
+        return
+    if not (run.config_file.is_file() and b'"dejavla_format"' in run.config_file.read_bytes()):
+        raise UserError(f"{run.path} holds files that are not a run. Give --out a new or empty folder.")
+    if not overwrite:
+        raise UserError(f"{run.path} already holds a run. Add --resume or --overwrite, or choose another --out.")
+
+
+@contextmanager
+def holding(run: Run) -> Iterator[None]:
+    """Keep other trainings out of the folder."""
+    run.path.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(run.path / _LOCK, blocking=False):
+            for draft in run.path.glob(".*.partial.*"):
+                draft.unlink()
+            yield
+    except Timeout:
+        raise UserError(f"Another training is writing to {run.path}. Stop it, or choose another --out.") from None
+
+
+def clear(run: Run) -> None:
+    """Remove what a run writes, and nothing that the user put beside it."""
+    for file in (run.weights, run.checkpoint, run.statistics, run.metrics, run.exhibits, run.report):
+        file.unlink(missing_ok=True)
+    if run.evaluations.exists():
+        shutil.rmtree(run.evaluations)
+
+
+def _is_scrap(name: str) -> bool:
+    return name == _LOCK or (name.startswith(".") and ".partial." in name)

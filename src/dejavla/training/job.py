@@ -1,0 +1,174 @@
+"""A whole training job."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import send_to_device
+from torch import Tensor
+
+from dejavla.backbones.scaling import Scaling
+from dejavla.console import say
+from dejavla.errors import UserError
+from dejavla.evaluation import report
+from dejavla.evaluation.exhibits import save_exhibits
+from dejavla.evaluation.offline import describe_score, score_episodes
+from dejavla.evaluation.saving import save_evaluation
+from dejavla.methods.base import Sample
+from dejavla.methods.corpus import Corpus, Rows
+from dejavla.policy import Run, load
+from dejavla.policy.hardware import fastest_dtype, pick_device, pick_dtype
+from dejavla.policy.model import Model
+from dejavla.policy.run import RunConfig
+from dejavla.training import folder
+from dejavla.training.demonstrations import Demonstrations, choose_held_out, make_corpus, open_demonstrations
+from dejavla.training.loop import Trainer
+from dejavla.training.samples import Sampler
+from dejavla.training.settings import TrainSettings
+from dejavla.training.stages import default_steps, make_stages, seconds_per_update
+
+
+def train(
+    data: str | Path | Sequence[str | Path],
+    out: str | Path,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str | None = None,
+    **settings: Any,
+) -> Path:
+    """Train a policy, score it on the held-out episodes, write its report, and return the run's folder.
+
+    `settings` are the fields of `TrainSettings`, with a mapping for a group: `unimpa={"gate": "always"}`.
+    `resume` goes on with the run in `out` if there is one, under its saved settings.
+    """
+    if resume and overwrite:
+        raise UserError("Give either --resume or --overwrite, not both.")
+    run = Run(out)
+    resuming = resume and run.config_file.exists()
+    if resuming:
+        chosen = TrainSettings.of_run(run.config)
+        chosen.confirm(settings)
+    else:
+        chosen = TrainSettings.parse(settings)
+        folder.check_free(run, overwrite)
+    hardware = pick_device(device)
+
+    demonstrations = open_demonstrations([data] if isinstance(data, str | Path) else data, chosen)
+    config = _same_data(run.config, demonstrations) if resuming else _configure(demonstrations, chosen)
+    scaling = run.scaling() if resuming and run.statistics.exists() else None
+    trained, held_out = _corpora(config, demonstrations, scaling, chosen)
+    _announce(config, trained, held_out)
+
+    # Training seeds PyTorch at every update; the caller's random state is put back afterwards.
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(chosen.seed)
+        model = Model(config.policy, config.layout).to(hardware)
+        stages = make_stages(model, trained, held_out, chosen)
+        dtype = fastest_dtype(hardware) if chosen.dtype == "auto" else pick_dtype(chosen.dtype)
+        steps = _length(trained, chosen, hardware, dtype)
+        with folder.holding(run):
+            if not resuming:
+                folder.check_free(run, overwrite)
+                folder.clear(run)
+            if scaling is None:
+                run.create(config, trained.scaling)
+            if run.weights.exists():
+                say(f"{run.path} has finished training.")
+            else:
+                Trainer(run, model, chosen, dtype).train(stages, steps)
+            _present(run, trained, held_out, hardware)
+    return run.path
+
+
+def _configure(demonstrations: Demonstrations, settings: TrainSettings) -> RunConfig:
+    episodes = demonstrations.episodes
+    held_out = choose_held_out(episodes, settings.holdout, settings.seed)
+    policy, training = settings.split()
+    return RunConfig(
+        policy=policy,
+        training=training,
+        robot=demonstrations.robot,
+        instructions=tuple(dict.fromkeys(episode.instruction for episode in episodes)),
+        data=demonstrations.sources,
+        trained=tuple(episode.fingerprint for episode in episodes if episode.fingerprint not in held_out),
+        held_out=tuple(episode.fingerprint for episode in episodes if episode.fingerprint in held_out),
+    )
+
+
+def _same_data(config: RunConfig, demonstrations: Demonstrations) -> RunConfig:
+    now = _configure(demonstrations, TrainSettings.of_run(config))
+    if (now.trained, now.held_out, now.instructions) != (config.trained, config.held_out, config.instructions):
+        raise UserError(
+            f"The run began on other episodes than these, from {', '.join(config.data)}. "
+            "Resume it on that data, or start a new run."
+        )
+    return config
+
+
+def _corpora(
+    config: RunConfig, demonstrations: Demonstrations, scaling: Scaling | None, settings: TrainSettings
+) -> tuple[Corpus, Corpus | None]:
+    """The episodes to train on and those held out. Only the first shape the scaling."""
+    episodes, kept_out = demonstrations.episodes, set(config.held_out)
+    held_out = [number for number, episode in enumerate(episodes) if episode.fingerprint in kept_out]
+    trained = sorted(set(range(len(episodes))) - set(held_out))
+    if scaling is None:
+        states, actions = [episodes[n].states for n in trained], [episodes[n].actions for n in trained]
+        scaling = Scaling.fit(config.robot, states, actions, config.policy.chunk)
+
+    def corpus(numbers: list[int]) -> Corpus:
+        return make_corpus(demonstrations, numbers, config.layout, scaling, settings.trim_idle)
+
+    return corpus(trained), corpus(held_out) if held_out else None
+
+
+def _announce(config: RunConfig, trained: Corpus, held_out: Corpus | None) -> None:
+    robot = config.robot
+    kept_out = len(held_out.episodes) if held_out else 0
+    say(f"{len(trained.episodes)} episodes of {len(trained):,} frames to train on, {kept_out} held out.")
+    say(f"Cameras: {', '.join(robot.cameras)}.")
+    for kind in dict.fromkeys(action.kind for action in robot.actions):
+        say(f"Actions of kind {kind}: {', '.join(a.name for a in robot.actions if a.kind == kind)}.")
+    constant = [a.name for a, spread in zip(robot.actions, trained.scaling.action.spread, strict=True) if not spread]
+    if constant:
+        say(f"Constant actions, which the policy repeats: {', '.join(constant)}.")
+    if idle := len(trained) - len(trained.drawable):
+        say(f"{idle:,} frames of rest at the episodes' starts are skipped; --no-trim-idle keeps them.")
+
+
+def _length(corpus: Corpus, settings: TrainSettings, device: torch.device, dtype: torch.dtype) -> int | None:
+    """The number of policy updates, or None if the clock decides."""
+    work = f"Training {settings.method} on {device} in {str(dtype).removeprefix('torch.')}"
+    if settings.minutes or settings.steps:
+        say(f"{work} for {f'{settings.minutes:g} minutes' if settings.minutes else f'{settings.steps:,} updates'}.")
+        return settings.steps
+    steps = default_steps(corpus, settings)
+    minutes = steps * seconds_per_update(corpus, settings, device, dtype) / 60
+    say(f"{work} for {steps:,} updates, roughly {max(minutes, 1):.0f} minutes. --minutes sets another length.")
+    return steps
+
+
+def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.device) -> None:
+    """Score and illustrate the policy as users will load it."""
+    policy = load(run.path, device)
+    sampler = Sampler(policy.model)
+
+    def look(corpus: Corpus, rows: Rows) -> tuple[Sample, dict[str, Tensor]]:
+        sample = send_to_device(sampler.sample(corpus, rows), device)
+        return sample, policy.model.encode(sample.inputs).outputs
+
+    shown = held_out or trained
+    with torch.no_grad():
+        for method in policy.model.methods:
+            if not shown.columns:
+                method.prepare(shown)
+        exhibits = [item for method in policy.model.methods for item in method.exhibits(shown, trained, look)]
+    save_exhibits(run, exhibits)
+    if held_out:
+        score = score_episodes(policy, held_out.episodes, seed=0)
+        record = {"kind": "data", "data": ", ".join(run.config.data), **score}
+        save_evaluation(run.evaluations, "held-out", record, None)
+        say(describe_score(score))
+    say(f"Report: {report(run.path)}")

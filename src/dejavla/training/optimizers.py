@@ -1,0 +1,96 @@
+"""The optimisers of a stage, and their state as plain tensors."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dejavla.training.settings import TrainSettings
+
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # A quintic that drives singular values towards 1.
+_ITERATIONS = 5
+_MOMENTUM = 0.9
+_SMALLEST_MATRIX = 32  # Narrower layers meet raw states and actions, and do better with AdamW.
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum, orthogonalised, and scaled so that AdamW's rates carry over.
+
+    PyTorch's own Muon takes no convolutions, goes through the matrices one at a time, and always computes
+    in bf16, which is slow on processors that lack it.
+    """
+
+    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
+        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay})
+        self._dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        by_shape = defaultdict(list)
+        for weight in group["params"]:
+            if weight.grad is not None:
+                by_shape[weight.shape].append(weight)
+        for weights in by_shape.values():
+            ahead = torch.empty(len(weights), *weights[0].shape, dtype=self._dtype, device=weights[0].device)
+            for slot, weight in zip(ahead, weights, strict=True):
+                if "momentum" not in self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+                momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
+                slot.copy_(weight.grad.lerp_(momentum, _MOMENTUM))
+            updates = orthogonalise(ahead.flatten(2))
+            size = 0.2 * max(updates.shape[1:]) ** 0.5  # Gives entries the typical size of AdamW's.
+            for weight, update in zip(weights, updates, strict=True):
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * size)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of matrices [N, rows, columns] close to 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    wide = matrices.mT.contiguous() if tall else matrices
+    wide = wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    for _ in range(_ITERATIONS):
+        gram = wide @ wide.mT
+        wide = torch.baddbmm(wide, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), wide, beta=linear)
+    return wide.mT if tall else wide
+
+
+def make_optimizers(
+    modules: Sequence[nn.Module], settings: TrainSettings, dtype: torch.dtype
+) -> list[torch.optim.Optimizer]:
+    together = nn.ModuleList(modules)
+    matrices = [
+        layer.weight
+        for layer in together.modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d) and min(layer.weight.flatten(1).shape) >= _SMALLEST_MATRIX
+    ]
+    taken = set(map(id, matrices))
+    groups = [{"params": [weight for weight in together.parameters() if id(weight) not in taken]}]
+    optimizers: list[torch.optim.Optimizer] = []
+    if settings.optimizer == "muon" and matrices:
+        optimizers.append(Muon(matrices, settings.weight_decay, dtype))
+    elif matrices:
+        groups.append({"params": matrices, "weight_decay": settings.weight_decay})  # type: ignore[dict-item]
+    return [*optimizers, torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=0.0, fused=True)]
+
+
+def optimizer_tensors(optimizers: Sequence[torch.optim.Optimizer]) -> dict[str, Tensor]:
+    return {
+        f"{number}/{weight}/{name}": tensor
+        for number, optimizer in enumerate(optimizers)
+        for weight, state in optimizer.state_dict()["state"].items()
+        for name, tensor in state.items()
+    }
+
+
+def restore_optimizers(optimizers: Sequence[torch.optim.Optimizer], tensors: Mapping[str, Tensor]) -> None:
+    states: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in optimizers]
+    for key, tensor in tensors.items():
+        number, weight, name = key.split("/")
+        states[int(number)][int(weight)][name] = tensor
+    for optimizer, state in zip(optimizers, states, strict=True):
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})

@@ -1,0 +1,74 @@
+"""Every setting of a training run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from dejavla.errors import UserError
+from dejavla.policy.run import RunConfig
+from dejavla.policy.settings import PolicySettings
+from dejavla.schema import ActionKind
+from dejavla.settings import Count, Fraction, Positive, Weight
+
+
+class TrainSettings(PolicySettings):
+    minutes: Positive | None = None
+    """Time from the decoded frames to the saved policy, all stages included."""
+    steps: Count | None = None
+    """Policy updates; other stages scale with it. With neither limit, the amount of data decides."""
+    holdout: Fraction = 0.1
+    """Share of the episodes kept out of training and scored."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """Fixes the initial weights, the split and the order of samples."""
+    batch_size: Count = 64
+    """Observations in each update."""
+    draws: Count = 4
+    """Noise draws for each observation."""
+    optimizer: Literal["muon", "adamw"] = "muon"
+    """Muon orthogonalises the updates of weight matrices, and leaves the rest to AdamW."""
+    learning_rate: Positive = 2e-3
+    """The peak rate, which falls in a straight line to zero."""
+    warmup: Fraction = 0.03
+    """Share of each stage over which the rate rises."""
+    weight_decay: Weight = 0.05
+    """Decoupled decay of weight matrices."""
+    clip: Positive = 1.0
+    """Largest gradient norm."""
+    shift: Annotated[float, Field(ge=0, lt=0.5)] = 0.03
+    """Pictures are moved at random by up to this share of their side."""
+    trim_idle: bool = True
+    """Skip the start of an episode while nothing moves, so that the policy does not learn to wait."""
+    action_kinds: dict[str, ActionKind] = Field(default_factory=dict)
+    """Pairs of an action's name or number and its kind, where the inferred kind is wrong."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Precision of matrix products; auto is bfloat16 where the hardware has it."""
+    save_every: Positive = 60.0
+    """Seconds between checkpoints."""
+
+    @model_validator(mode="after")
+    def _one_limit(self) -> Self:
+        if self.minutes is not None and self.steps is not None:
+            raise ValueError("Give either --minutes or --steps, not both.")
+        return self
+
+    def split(self) -> tuple[PolicySettings, dict[str, Any]]:
+        """What shapes the policy, and the rest, as a run's config holds them."""
+        shaping = set(PolicySettings.model_fields)
+        return PolicySettings.parse(self.model_dump(include=shaping)), self.model_dump(exclude=shaping)
+
+    @classmethod
+    def of_run(cls, config: RunConfig) -> Self:
+        return cls.parse(config.policy.model_dump() | config.training)
+
+    def confirm(self, given: Mapping[str, Any]) -> None:
+        """Refuse given settings that differ from these."""
+        saved = self.model_dump()
+        for name, value in given.items():
+            held = saved.get(name)
+            wanted = {**held, **value} if isinstance(held, dict) and isinstance(value, Mapping) else value
+            if name not in saved or wanted != held:
+                raise UserError(
+                    f"A resumed run keeps its settings, but {name} was {held!r} and is now {value!r}. "
+                    "Leave the setting out, or start a new run."
+                )
