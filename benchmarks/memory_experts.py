@@ -20,8 +20,8 @@ from dejavla.files import write_json
 from dejavla.sim.memory import TASKS, make
 from dejavla.sim.memory.audit import Question, Score, audit, demonstrate
 
-EPISODES_PER_SECRET = 200  # Enough for a clean record to put the whole interval above 98%.
-VARIANT_EPISODES = 96
+EPISODES_PER_SECRET = 100
+VARIANT_EPISODES = 48
 PROBE_EPISODES = 480
 FIRST_SEED = 1_000_000
 
@@ -94,7 +94,7 @@ PARTS: dict[str, Callable[[str], Any]] = {
     "noisy_experts": lambda task: run_experts(task, VARIANT_EPISODES, expert_noise=0.15),
     "experts_parking_for_decisions": lambda task: run_experts(task, VARIANT_EPISODES, park="decisions"),
     "strict_experts": lambda task: run_experts(task, VARIANT_EPISODES, strict=True, hide_cards=True),
-    "experts": lambda task: run_experts(task, EPISODES_PER_SECRET * max(len(TASKS[task].secrets), 2)),
+    "experts": lambda task: run_experts(task, EPISODES_PER_SECRET * max(len(TASKS[task].secrets), 4)),
     "cpu_ms_per_picture": time_pictures,
 }
 

@@ -75,6 +75,13 @@ def test_the_expert_takes_over_after_a_part_is_dropped():
     assert env.rules.outcome == "success"
 
 
+@pytest.mark.parametrize("seed", [1_000_006, 1_000_008])
+def test_a_disc_that_is_left_alone_stays_on_the_table(seed):
+    """With these seeds a disc would jump, were it to stand on its own round base."""
+    _, info = demonstrate(make("match_sample"), seed, pictures=False)
+    assert info["success"]
+
+
 def test_asking_the_expert_twice_changes_nothing():
     env = make("press_count")
     once, _ = demonstrate(env, 0, pictures=False)

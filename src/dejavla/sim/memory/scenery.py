@@ -97,8 +97,13 @@ def cube(name: str, colour: Colour) -> str:
     return part(name, geom([CUBE] * 3, colour, name=name))
 
 
+def square_foot() -> str:
+    """What round parts stand on. A cylinder that rests exactly upright on MuJoCo's plane sometimes jumps."""
+    return geom([CUBE] * 3, BLACK, contact="foot")
+
+
 def puck(name: str) -> str:
-    return part(name, geom(PUCK, RED))
+    return part(name, geom(PUCK, RED, contact="shell"), square_foot())
 
 
 def mat(name: str, at: Sequence[float], colour: Colour = BLUE) -> str:

@@ -60,7 +60,7 @@ class MatchSample(MemoryEnv[Procedure]):
         yield scenery.fixture("bin", (0.115, 0.08), scenery.decal((_BIN, _BIN), scenery.WHITE), *walls)
         yield scenery.countdown((0, 0.165), 0.36)
         for slot in _SLOTS:
-            yield scenery.part(slot, *_shapes(slot, "solid"))
+            yield scenery.part(slot, *_shapes(slot, "shell"), scenery.square_foot())
 
     def arrange(self, layout: np.random.Generator) -> Procedure:
         self.candidates = [
