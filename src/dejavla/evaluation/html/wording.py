@@ -54,3 +54,19 @@ def counted(count: int, noun: str) -> str:
 
 def words(name: str) -> str:
     return name.replace("_", " ")
+
+
+def value_text(value: Any) -> str:
+    """Any value that JSON can hold."""
+    match value:
+        case None | [] | "":
+            return "none"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return number(value)
+        case list() | tuple():
+            return ", ".join(map(value_text, value))
+        case dict():
+            return value_text([f"{key} {value_text(each)}" for key, each in value.items()])
+    return str(value)
