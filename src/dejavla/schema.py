@@ -107,7 +107,9 @@ class Recording(Episode):
         self.cameras = tuple(self.pictures)
         for what, entries in {"states": self.states, **self.pictures}.items():
             if len(entries) != len(self):
-                raise UserError(f"Episode {self.index} has {len(self)} actions, but {len(entries)} of {what!r}.")
+                raise UserError(
+                    f"Episode {self.index} has {len(self)} actions, but {len(entries)} of {what!r}."
+                )
 
     def frame(self, camera: str, step: int) -> Picture:
         return self.pictures[camera][step]

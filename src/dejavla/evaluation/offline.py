@@ -40,7 +40,9 @@ def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed
         if episode.fingerprint not in trained:
             by_task.setdefault(episode.instruction, []).append(episode)
     if not by_task:
-        raise UserError(f"The run was trained on every episode of {source}. Score other data, or use --holdout.")
+        raise UserError(
+            f"The run was trained on every episode of {source}. Score other data, or use --holdout."
+        )
     return score_episodes(policy, [episode for task in by_task.values() for episode in task[:episodes]], seed)
 
 
@@ -60,7 +62,9 @@ def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> di
         for episode in bar.track(episodes, description="Scoring"):
             steps = [step for step in range(len(episode)) if (first_row + step) % spacing == 0]
             seeing = _Replay(policy, episode, seed, pictures, first_row)
-            blind = _Replay(policy, episode, seed, lambda _: pictures(random.integers(len(frames))), first_row)
+            blind = _Replay(
+                policy, episode, seed, lambda _: pictures(random.integers(len(frames))), first_row
+            )
             for step in steps:
                 predictions = {"policy": seeing.predict(step), "pictures_shuffled": blind.predict(step)}
                 predictions["history_withheld"] = predictions["policy"]
@@ -74,7 +78,10 @@ def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> di
             first_row += len(episode)
 
     means = {name: float(np.concatenate(squares).mean()) for name, squares in errors.items()}
-    mse, controls = means.pop("policy"), {name: means.pop(name) for name in ("pictures_shuffled", "history_withheld")}
+    mse, controls = (
+        means.pop("policy"),
+        {name: means.pop(name) for name in ("pictures_shuffled", "history_withheld")},
+    )
     best = min(means, key=means.__getitem__)
     return {
         "mse": mse,

@@ -126,7 +126,7 @@ class Method(nn.Module):
         """Fresh state for an episode of the training task nearest to its instruction."""
         return Recall()
 
-    def check(self) -> None:
+    def check(self, scaling: Scaling) -> None:
         """Raise a UserError if its loaded weights do not belong together."""
 
     def exhibits(self, shown: Corpus, trained: Corpus, look: Look) -> Sequence[Exhibit]:

@@ -40,7 +40,9 @@ class Controller:
         self._has_state = any(method.has_state for method in model.methods)
 
         self._now: int | None = None  # The control step of the latest call.
-        self._plan: Floats = np.empty((0, self._layout.robot.action_dim), np.float32)  # Actions from `_now` on.
+        self._plan: Floats = np.empty(
+            (0, self._layout.robot.action_dim), np.float32
+        )  # Actions from `_now` on.
         self._replan_at = 0
 
     def step(self, observation: Observation) -> Floats:
@@ -67,7 +69,9 @@ class Controller:
         """Let memory see a step without predicting anything, between calls of `predict`."""
         self._arrive(observation, needs_pictures=False)
 
-    def _arrive(self, observation: Observation, needs_pictures: bool = True) -> tuple[int, Floats, Picture | None]:
+    def _arrive(
+        self, observation: Observation, needs_pictures: bool = True
+    ) -> tuple[int, Floats, Picture | None]:
         check_keys(observation, self._layout.robot)
         if self._has_state and self._now is not None and "step" not in observation:
             raise UserError(
@@ -85,7 +89,9 @@ class Controller:
             )
         return int(now)
 
-    def _advance(self, observation: Observation, now: int, needs_pictures: bool) -> tuple[Floats, Picture | None]:
+    def _advance(
+        self, observation: Observation, now: int, needs_pictures: bool
+    ) -> tuple[Floats, Picture | None]:
         """Check the observation, then bring the clock and the methods' memory up to `now`."""
         state = read_state(observation["state"], self._layout.robot)
         elapsed = now - (self._now or 0)
@@ -114,7 +120,9 @@ class Controller:
         if "executed" in observation:
             width = self._layout.robot.action_dim
             given = np.asarray(observation["executed"])
-            actions = read_numbers(given[None] if given.shape == (width,) else given, '"executed"', (None, width))
+            actions = read_numbers(
+                given[None] if given.shape == (width,) else given, '"executed"', (None, width)
+            )
             if len(actions) != elapsed:
                 raise UserError(f'"executed" holds {len(actions)} actions, but {elapsed} steps have passed.')
             return actions
@@ -135,7 +143,9 @@ class Controller:
         return due == now
 
     def _noise(self, count: int) -> torch.Tensor:
-        return torch.randn(count, self._layout.chunk, self._layout.robot.action_dim, generator=self._generator)
+        return torch.randn(
+            count, self._layout.chunk, self._layout.robot.action_dim, generator=self._generator
+        )
 
     def _predict(self, now: int, state: Floats, pictures: Picture | None, noise: torch.Tensor) -> Floats:
         model, device = self._model, self._model.device
@@ -150,7 +160,9 @@ class Controller:
             inputs = Inputs(moment.images[None], scaled_state[None], self._text, recalled)
             scaled = model.sample(inputs, noise.to(device)[None])[0].cpu().numpy()
         if not np.isfinite(scaled).all():
-            raise UserError("The policy gave actions that are not finite: its weights are damaged. Train it again.")
+            raise UserError(
+                "The policy gave actions that are not finite: its weights are damaged. Train it again."
+            )
         chunks = self._scaling.restore_chunk(scaled, state)
         self.trace, self._plan, self._replan_at = trace, chunks[0].copy(), now + self._execute
         return chunks

@@ -51,7 +51,9 @@ def read_state(state: Any, robot: Robot) -> Floats:
     """[S], from numbers in the training order or from a mapping by name."""
     if isinstance(state, Mapping):
         if not all(name in state for name in robot.state_names):
-            raise UserError(f"The policy expects the state names {list(robot.state_names)}, not {list(state)}.")
+            raise UserError(
+                f"The policy expects the state names {list(robot.state_names)}, not {list(state)}."
+            )
         state = [state[name] for name in robot.state_names]
     return read_numbers(state, "The state", (robot.state_dim,))
 

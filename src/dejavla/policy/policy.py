@@ -86,7 +86,8 @@ def load(
     with torch.random.fork_rng(devices=[]):
         model = Model(config.policy, config.layout)
     folder.load_weights(model)
+    scaling = folder.scaling()
     for method in model.methods:
-        method.check()
+        method.check(scaling)
     model.to(pick_device(device)).eval().requires_grad_(False)
-    return Policy(config, model, folder.scaling(), pick_dtype(dtype or "float32"))
+    return Policy(config, model, scaling, pick_dtype(dtype or "float32"))

@@ -58,14 +58,18 @@ class Run:
     @cached_property
     def config(self) -> RunConfig:
         if not self.config_file.is_file():
-            raise UserError(f"{self.path} is not a run: it has no config.json. Give the --out of `dejavla train`.")
+            raise UserError(
+                f"{self.path} is not a run: it has no config.json. Give the --out of `dejavla train`."
+            )
         with _reading(self.config_file):
             saved = json.loads(self.config_file.read_bytes())
             version = saved.get("dejavla_format")
         if version is None:
             raise UserError(f"{self.path} is not a dejavla run: its config.json has no dejavla_format.")
         if version != FORMAT_VERSION:
-            raise UserError(f"{self.path} has format {version}; this release reads {FORMAT_VERSION}. Upgrade.")
+            raise UserError(
+                f"{self.path} has format {version}; this release reads {FORMAT_VERSION}. Upgrade."
+            )
         with _reading(self.config_file):
             return RunConfig.parse(saved)
 
@@ -81,7 +85,9 @@ class Run:
 
     def load_weights(self, model: nn.Module) -> None:
         if not self.weights.exists() and self.checkpoint.exists():
-            raise UserError(f"{self.path} has not finished training. Continue it with `dejavla train --resume`.")
+            raise UserError(
+                f"{self.path} has not finished training. Continue it with `dejavla train --resume`."
+            )
         load_strictly(model, read_tensors(self.weights)[0], self.weights)
 
 

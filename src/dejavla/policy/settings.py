@@ -42,7 +42,9 @@ class _Core(Settings):
     def _check(self) -> Self:
         for name in self.methods:
             if name not in METHODS:
-                raise ValueError(f"There is no method {name!r}. Choose from {', '.join([BASELINE, *METHODS])}.")
+                raise ValueError(
+                    f"There is no method {name!r}. Choose from {', '.join([BASELINE, *METHODS])}."
+                )
         if self.backbone not in BACKBONES:
             raise ValueError(f"There is no backbone {self.backbone!r}. Choose from {', '.join(BACKBONES)}.")
         if self.execute > self.chunk:

@@ -36,7 +36,9 @@ def load_checkpoint(run: Run, model: nn.Module) -> tuple[Position, dict[str, Ten
     """Load the weights into `model`, and return the position and the optimisers' state."""
     tensors, notes = read_tensors(run.checkpoint)
     optimizer = {
-        name.removeprefix(_OPTIMIZER): tensors.pop(name) for name in list(tensors) if name.startswith(_OPTIMIZER)
+        name.removeprefix(_OPTIMIZER): tensors.pop(name)
+        for name in list(tensors)
+        if name.startswith(_OPTIMIZER)
     }
     load_strictly(model, tensors, run.checkpoint)
     return Position(**notes), optimizer

@@ -71,7 +71,9 @@ def make_corpus(
     episodes = [demonstrations.episodes[number] for number in chosen]
     frames = cache_frames(episodes, layout.robot.cameras, layout.image_size).read
     skipped = _idle_steps(episodes, layout.robot, frames) if trim_idle else [0] * len(episodes)
-    return Corpus(episodes, layout, scaling, frames, identities=chosen, skipped=skipped, scratch=cache_folder())
+    return Corpus(
+        episodes, layout, scaling, frames, identities=chosen, skipped=skipped, scratch=cache_folder()
+    )
 
 
 def _idle_steps(episodes: Sequence[Episode], robot: Robot, frames: Callable[[Rows], Picture]) -> list[int]:

@@ -20,7 +20,9 @@ def check_free(run: Run, overwrite: bool) -> None:
     if not (run.config_file.is_file() and b'"dejavla_format"' in run.config_file.read_bytes()):
         raise UserError(f"{run.path} holds files that are not a run. Give --out a new or empty folder.")
     if not overwrite:
-        raise UserError(f"{run.path} already holds a run. Add --resume or --overwrite, or choose another --out.")
+        raise UserError(
+            f"{run.path} already holds a run. Add --resume or --overwrite, or choose another --out."
+        )
 
 
 @contextmanager
@@ -33,7 +35,9 @@ def holding(run: Run) -> Iterator[None]:
                 draft.unlink()
             yield
     except Timeout:
-        raise UserError(f"Another training is writing to {run.path}. Stop it, or choose another --out.") from None
+        raise UserError(
+            f"Another training is writing to {run.path}. Stop it, or choose another --out."
+        ) from None
 
 
 def clear(run: Run) -> None:

@@ -99,7 +99,11 @@ def _configure(demonstrations: Demonstrations, settings: TrainSettings) -> RunCo
 
 def _same_data(config: RunConfig, demonstrations: Demonstrations) -> RunConfig:
     now = _configure(demonstrations, TrainSettings.of_run(config))
-    if (now.trained, now.held_out, now.instructions) != (config.trained, config.held_out, config.instructions):
+    if (now.trained, now.held_out, now.instructions) != (
+        config.trained,
+        config.held_out,
+        config.instructions,
+    ):
         raise UserError(
             f"The run began on other episodes than these, from {', '.join(config.data)}. "
             "Resume it on that data, or start a new run."
@@ -131,7 +135,9 @@ def _announce(config: RunConfig, trained: Corpus, held_out: Corpus | None) -> No
     say(f"Cameras: {', '.join(robot.cameras)}.")
     for kind in dict.fromkeys(action.kind for action in robot.actions):
         say(f"Actions of kind {kind}: {', '.join(a.name for a in robot.actions if a.kind == kind)}.")
-    constant = [a.name for a, spread in zip(robot.actions, trained.scaling.action.spread, strict=True) if not spread]
+    constant = [
+        a.name for a, spread in zip(robot.actions, trained.scaling.action.spread, strict=True) if not spread
+    ]
     if constant:
         say(f"Constant actions, which the policy repeats: {', '.join(constant)}.")
     if idle := len(trained) - len(trained.drawable):
@@ -142,11 +148,15 @@ def _length(corpus: Corpus, settings: TrainSettings, device: torch.device, dtype
     """The number of policy updates, or None if the clock decides."""
     work = f"Training {settings.method} on {device} in {str(dtype).removeprefix('torch.')}"
     if settings.minutes or settings.steps:
-        say(f"{work} for {f'{settings.minutes:g} minutes' if settings.minutes else f'{settings.steps:,} updates'}.")
+        say(
+            f"{work} for {f'{settings.minutes:g} minutes' if settings.minutes else f'{settings.steps:,} updates'}."
+        )
         return settings.steps
     steps = default_steps(corpus, settings)
     minutes = steps * seconds_per_update(corpus, settings, device, dtype) / 60
-    say(f"{work} for {steps:,} updates, roughly {max(minutes, 1):.0f} minutes. --minutes sets another length.")
+    say(
+        f"{work} for {steps:,} updates, roughly {max(minutes, 1):.0f} minutes. --minutes sets another length."
+    )
     return steps
 
 
@@ -162,8 +172,7 @@ def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.d
     shown = held_out or trained
     with torch.no_grad():
         for method in policy.model.methods:
-            if not shown.columns:
-                method.prepare(shown)
+            method.prepare(shown)
         exhibits = [item for method in policy.model.methods for item in method.exhibits(shown, trained, look)]
     save_exhibits(run, exhibits)
     if held_out:

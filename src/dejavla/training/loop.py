@@ -39,7 +39,9 @@ class Trainer:
         keep_freed_memory()
         self._accelerator = Accelerator(device_placement=False)
         if self._accelerator.num_processes > 1:
-            raise UserError("Training runs in one process. Start it with `dejavla train`, without a launcher.")
+            raise UserError(
+                "Training runs in one process. Start it with `dejavla train`, without a launcher."
+            )
         self._position, self._optimizer_state = Position(), {}
         if run.checkpoint.exists():
             self._position, self._optimizer_state = load_checkpoint(run, model)
@@ -109,7 +111,9 @@ class Trainer:
 
                 before, progress = progress, min(progress_now(self._clock() - began), 1.0)
                 if _crossed(before, progress, _LOGS):
-                    row = self._log(stage, totals, progress, _crossed(before, progress, _LOGS // _LOGS_PER_SCORE))
+                    row = self._log(
+                        stage, totals, progress, _crossed(before, progress, _LOGS // _LOGS_PER_SCORE)
+                    )
                     bar.update(task, completed=progress, description=_describe(row))
                 if self._interrupted.is_set() or self._clock() - self._saved_at > settings.save_every:
                     self._save(optimizer_tensors(optimizers))

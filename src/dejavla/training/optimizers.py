@@ -55,7 +55,9 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     linear, cubic, quintic = _NEWTON_SCHULZ
     for _ in range(_ITERATIONS):
         gram = wide @ wide.mT
-        wide = torch.baddbmm(wide, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), wide, beta=linear)
+        wide = torch.baddbmm(
+            wide, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), wide, beta=linear
+        )
     return wide.mT if tall else wide
 
 

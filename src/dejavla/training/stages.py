@@ -21,11 +21,15 @@ _FEWEST_STEPS, _MOST_STEPS = 2_000, 200_000
 _LARGEST_EARLY_SHARE = 0.9
 
 
-def make_stages(model: Model, trained: Corpus, held_out: Corpus | None, settings: TrainSettings) -> list[Stage]:
+def make_stages(
+    model: Model, trained: Corpus, held_out: Corpus | None, settings: TrainSettings
+) -> list[Stage]:
     early = [stage for method in model.methods for stage in method.stages(trained)]
     early_share = sum(stage.share for stage in early)
     if early_share > _LARGEST_EARLY_SHARE:
-        raise UserError(f"The stages before the policy's take {early_share:.0%} of the run. Lower their shares.")
+        raise UserError(
+            f"The stages before the policy's take {early_share:.0%} of the run. Lower their shares."
+        )
     sampler = Sampler(model, settings.shift)
 
     def begin() -> None:
@@ -34,7 +38,9 @@ def make_stages(model: Model, trained: Corpus, held_out: Corpus | None, settings
                 method.prepare(corpus)
 
     def draw(random: np.random.Generator, update: int) -> Sample:
-        return sampler.sample(trained, rows_of_update(trained, update, settings.batch_size, settings.seed), random)
+        return sampler.sample(
+            trained, rows_of_update(trained, update, settings.batch_size, settings.seed), random
+        )
 
     def figures(sample: Sample, progress: float) -> Figures:
         return model.figures(sample, settings.draws, progress)
@@ -61,10 +67,14 @@ def default_steps(corpus: Corpus, settings: TrainSettings) -> int:
     return min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
 
 
-def seconds_per_update(corpus: Corpus, settings: TrainSettings, device: torch.device, dtype: torch.dtype) -> float:
+def seconds_per_update(
+    corpus: Corpus, settings: TrainSettings, device: torch.device, dtype: torch.dtype
+) -> float:
     """A rough figure, from timing a throwaway backbone. Methods cannot run before their own stages."""
     shape = set(PolicySettings.model_fields) - {"method", *settings.methods}
-    model = Model(PolicySettings.parse(settings.model_dump(include=shape) | {"method": "flow"}), corpus.layout)
+    model = Model(
+        PolicySettings.parse(settings.model_dump(include=shape) | {"method": "flow"}), corpus.layout
+    )
     sample = Sampler(model).sample(corpus, rows_of_update(corpus, 0, settings.batch_size, 0))
     model, sample = model.to(device), send_to_device(sample, device)
     for _ in range(3):
