@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ _LARGEST_VOCABULARY = 8192
 def terms(instruction: str) -> list[str]:
     """Its words and its pairs of neighbours, which tell 'red on blue' from 'blue on red'."""
     words = re.findall(r"[^\W_]+", instruction.casefold())
-    return words + [f"{first} {second}" for first, second in zip(words, words[1:], strict=False)]
+    return words + [f"{first} {second}" for first, second in pairwise(words)]
 
 
 def nearest_instruction(instruction: str, known: Sequence[str]) -> int:

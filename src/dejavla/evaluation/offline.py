@@ -47,7 +47,7 @@ def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed
 
 
 def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> dict[str, Any]:
-    """Mean squared errors in the data's own units: the policy's, two controls', and the trivial predictors'."""
+    """Mean squared errors, in the data's own units, of the policy, two controls and trivial predictors."""
     horizon = min(HORIZON, policy.chunk)
     frames = cache_frames(episodes, policy.cameras, policy.image_size)
     spacing = math.ceil(len(frames) / _MOMENTS)

@@ -75,7 +75,7 @@ class Recall:
         """Shown the cameras [V, size, size, 3] at every multiple of the method's `frame_stride`."""
 
     def recall(self, moment: Moment) -> tuple[Any, dict[str, Any]]:
-        """What `Method.recall` would give for this step, as a batch of one, and plain values for the trace."""
+        """What `Method.recall` gives for this step, as a batch of one, and plain values for the trace."""
         return None, {}
 
 

@@ -32,7 +32,7 @@ class Corpus:
         skipped: Sequence[int],
         scratch: Path,
     ) -> None:
-        """`identities` tell episodes apart across corpora; each one's first `skipped` steps are never drawn."""
+        """`identities` tell episodes apart across corpora; their first `skipped` steps are never drawn."""
         self.episodes = episodes
         self.layout = layout
         self.scaling = scaling
@@ -56,7 +56,7 @@ class Corpus:
         return len(self.actions)
 
     def window(self, rows: Rows, offsets: Rows | Sequence[int]) -> tuple[Rows, Flags]:
-        """The rows at `offsets` [K] from `rows` [...], held inside each episode, and which were inside: [..., K]."""
+        """Rows [..., K] at `offsets` [K] from `rows` [...], held inside the episode, and which were inside."""
         first = self.starts[self.episode[rows]][..., None]
         last = first + self.lengths[self.episode[rows]][..., None] - 1
         wanted = rows[..., None] + np.asarray(offsets)

@@ -5,6 +5,7 @@ other, and the second costs more than the convolutions on a CPU.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -41,13 +42,13 @@ def conv(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Conv2d:
 
 
 class ConvStem(nn.Module):
-    """Patches of 4 px, then one halving for each further entry of `channels`, pooled to `grid` cells a side."""
+    """Patches of 4 px, then a halving for each further entry of `channels`, pooled to `grid` a side."""
 
     def __init__(self, channels: Sequence[int], grid: int) -> None:
         super().__init__()
         self.grid = grid
         layers: list[nn.Module] = [conv(3, channels[0], 4, 4), nn.SiLU()]
-        for inputs, outputs in zip(channels, channels[1:], strict=False):
+        for inputs, outputs in pairwise(channels):
             layers += [conv(inputs, outputs, 3, 2), nn.SiLU()]
         self.layers = nn.Sequential(*layers)
 

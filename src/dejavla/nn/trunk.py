@@ -52,7 +52,7 @@ def _normalise(tokens: Tensor) -> Tensor:
 
 
 class Stream(nn.Module):
-    """One set of weights. A stream without `output` is only read by others, so its last layer ends at its keys."""
+    """One set of weights. Without `output` it is only read by others, so its last layer ends at the keys."""
 
     def __init__(self, geometry: Geometry, width: int, hidden: int, *, output: bool = True) -> None:
         super().__init__()

@@ -77,7 +77,7 @@ class Model(nn.Module):
         return flow.integrate(velocity, self.source(encoded, noise), self.flow_steps)
 
     def figures(self, sample: Sample, draws: int, progress: float) -> Figures:
-        """The losses of a batch. Encoding is the costly part, so each observation serves several noise draws."""
+        """The losses of a batch. Encoding costs most, so each observation serves several noise draws."""
         # Steps past the end repeat the last real one, so that padding cannot act through the noisy input.
         last_real = (sample.valid.cumsum(dim=1) - 1)[..., None].expand_as(sample.chunk)
         clean = sample.chunk.gather(1, last_real)[:, None]

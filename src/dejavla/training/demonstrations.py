@@ -24,7 +24,7 @@ _CHANGED_SHARE = 0.002  # Of a picture: about 4 x 4 pixels at 96.
 class Demonstrations:
     sources: tuple[str, ...]
     robot: Robot
-    episodes: list[Episode]
+    episodes: Sequence[Episode]
 
 
 def open_demonstrations(sources: Sequence[str | Path], settings: TrainSettings) -> Demonstrations:

@@ -148,9 +148,8 @@ def _length(corpus: Corpus, settings: TrainSettings, device: torch.device, dtype
     """The number of policy updates, or None if the clock decides."""
     work = f"Training {settings.method} on {device} in {str(dtype).removeprefix('torch.')}"
     if settings.minutes or settings.steps:
-        say(
-            f"{work} for {f'{settings.minutes:g} minutes' if settings.minutes else f'{settings.steps:,} updates'}."
-        )
+        length = f"{settings.minutes:g} minutes" if settings.minutes else f"{settings.steps:,} updates"
+        say(f"{work} for {length}.")
         return settings.steps
     steps = default_steps(corpus, settings)
     minutes = steps * seconds_per_update(corpus, settings, device, dtype) / 60

@@ -42,7 +42,8 @@ class Trainer:
             raise UserError(
                 "Training runs in one process. Start it with `dejavla train`, without a launcher."
             )
-        self._position, self._optimizer_state = Position(), {}
+        self._position = Position()
+        self._optimizer_state: dict[str, Tensor] = {}
         if run.checkpoint.exists():
             self._position, self._optimizer_state = load_checkpoint(run, model)
             self._started -= self._position.seconds
@@ -90,7 +91,7 @@ class Trainer:
         totals: list[Figures] = []
         progress = progress_now(0.0)
         with ThreadPoolExecutor(1) as loader, progress_bar() as bar:
-            task = bar.add_task(stage.name, total=1, completed=progress)
+            task = bar.add_task(stage.name, total=1)
             coming = loader.submit(self._draw, stage, position.update)
             while progress < 1:
                 began = self._clock()

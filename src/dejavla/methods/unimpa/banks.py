@@ -162,7 +162,7 @@ def previous_actions(corpus: Corpus, rows: Rows) -> Floats:
 
 
 def walk(corpus: Corpus, episodes: Rows | Sequence[int]) -> Iterator[list[tuple[Rows, Flags]]]:
-    """Groups of episodes of like length, each as consecutive pieces of rows [B, T] and which of them exist."""
+    """Groups of episodes of like length, each as consecutive pieces of rows [B, T] and which exist."""
     ordered = np.asarray(episodes)[np.argsort(corpus.lengths[episodes], kind="stable")]
     for start in range(0, len(ordered), _EPISODES_AT_ONCE):
         group = ordered[start : start + _EPISODES_AT_ONCE]

@@ -40,7 +40,7 @@ class Steps(NamedTuple):
 class BankBatch(NamedTuple):
     lead_in: list[Steps]  # From each episode's start, padded in front. It only sets the encoders' state.
     steps: Steps
-    index: Index  # [M]
+    origins: Index  # [M]
     end_features: Tensor  # [M, V, 16, C]
     chunks: Tensor  # [M, H, A]
     chunk_valid: Tensor  # bool [M, H]
@@ -109,7 +109,7 @@ class Reconstruction(nn.Module):
         visual, action, action_keys = (part[batch.steps.valid] for part in encoding)  # [M, W] each
         visual_keys = encoder.visual_keys(batch.end_features)
 
-        index, shown = batch.index, batch.pictured
+        index, shown = batch.origins, batch.pictured
         asked = visual_keys[shown], index.task[shown], index.episode[shown]
         seen = retrieve(visual_keys, visual, index, *asked, settings.temperature)
         moved = retrieve(
