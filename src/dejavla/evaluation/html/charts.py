@@ -39,7 +39,7 @@ class Axis:
             multiples = (0.3, 1, 3) if last - first < 2 else (1,)
             ticks = sorted({round(math.log10(each) + power, 9) for power in powers for each in multiples})
             return cls(low, high, [10**tick for tick in ticks if low <= 10**tick <= high], logarithmic=True)
-        if math.isclose(low, high, rel_tol=1e-3):  # Labels could not tell closer ticks apart.
+        if math.isclose(low, high, rel_tol=5e-3):  # Labels could not tell closer ticks apart.
             low, high = min(low, 0), max(high, 0) or float(low == 0)
         step = _round_step(high - low)
         ticks = [step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)]

@@ -31,7 +31,7 @@ class Film:
 
 
 def choose_films(evaluations: Sequence[Simulated], folder: Path) -> list[list[Film]]:
-    """For each evaluation, the videos that exist and fit. Earlier evaluations are served first."""
+    """For each evaluation, the videos that exist and fit. Evaluations are served in the order given."""
     room = VIDEO_BYTES
     films: list[list[Film]] = []
     for evaluation in evaluations:

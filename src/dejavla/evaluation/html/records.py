@@ -105,8 +105,8 @@ _EVALUATION: TypeAdapter[Simulated | Offline] = TypeAdapter(Simulated | Offline)
 class Records:
     logs: list[Log]
     exhibits: list[Gallery | Timeline]
-    simulated: list[Simulated]  # Newest first.
-    offline: list[Offline]  # Newest first.
+    simulated: list[Simulated]  # Those of most episodes first, then the newest.
+    offline: list[Offline]
     unreadable: list[str]  # Files, relative to the run.
 
 
@@ -127,7 +127,7 @@ def read_records(run: Run) -> Records:
     exhibits = read(run.exhibits, _EXHIBITS.validate_json)
     # Hidden files are the drafts of writers at work.
     found = (read(path, _EVALUATION.validate_json) for path in sorted(run.evaluations.glob("[!.]*.json")))
-    evaluations = sorted(filter(None, found), key=lambda each: each["date"], reverse=True)
+    evaluations = sorted(filter(None, found), key=lambda each: (each["episodes"], each["date"]), reverse=True)
     return Records(
         logs=logs or [],
         exhibits=exhibits or [],

@@ -1,41 +1,42 @@
 // Keeps each rollout's trace in step with its video, and plays the videos that are in view.
 
-const calm = matchMedia("(prefers-reduced-motion: reduce)").matches;
+// A browser may refuse to play unasked; the button then still works.
+const play = (video) => video.play().catch(() => {});
 
 const inView = new IntersectionObserver((entries) => {
   for (const { target: video, isIntersecting } of entries) {
     if (!isIntersecting) video.pause();
-    else if (calm) video.preload = "auto";
-    else video.play().catch(() => {}); // A browser may forbid autoplay; the controls remain.
+    else if (!matchMedia("(prefers-reduced-motion: reduce)").matches) play(video);
   }
 });
 
 for (const film of document.querySelectorAll(".film")) {
-  const video = film.querySelector("video");
-  const steps = Number(film.dataset.steps);
+  const [video, button, slider, counter] = ["video", "button", "input", ".step"].map((part) => film.querySelector(part));
+  const steps = Number(slider.max);
   const secondsPerStep = Number(film.dataset.secondsPerStep);
   const noted = JSON.parse(film.dataset.noted);
   const values = [...film.querySelectorAll("[data-texts]")].map((cell) => [cell, JSON.parse(cell.dataset.texts)]);
 
-  const show = (seconds) => {
-    const step = Math.min(Math.round(seconds / secondsPerStep), steps);
+  const show = (step) => {
     const note = noted.findLastIndex((from) => from <= step);
     film.style.setProperty("--played", `${(100 * step) / steps}%`);
-    film.querySelector(".step").textContent = step;
+    slider.value = counter.textContent = step;
     for (const [cell, texts] of values) cell.textContent = texts[note] ?? "";
   };
   const follow = (_, frame) => {
-    show(frame.mediaTime);
+    // While paused, the slider leads: it can stand between two of the video's frames.
+    if (!video.paused) show(Math.min(Math.round(frame.mediaTime / secondsPerStep), steps));
     video.requestVideoFrameCallback(follow);
   };
 
-  for (const spark of film.querySelectorAll(".spark")) {
-    spark.addEventListener("click", (click) => {
-      const { left, width } = spark.getBoundingClientRect();
-      video.pause();
-      video.currentTime = ((click.clientX - left) / width) * steps * secondsPerStep;
-    });
-  }
+  video.controls = false; // The browser's own would hide half of so small a picture.
+  video.onclick = button.onclick = () => (video.paused ? play(video) : video.pause());
+  video.onplay = video.onpause = () => (button.textContent = video.paused ? "play" : "pause");
+  slider.oninput = () => {
+    video.pause();
+    video.currentTime = (slider.valueAsNumber + 0.5) * secondsPerStep;
+    show(slider.valueAsNumber);
+  };
   video.requestVideoFrameCallback(follow);
   inView.observe(video);
 }
