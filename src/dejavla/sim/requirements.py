@@ -15,7 +15,7 @@ def require_simulator() -> None:
     if missing:
         raise UserError(
             f"Simulation needs the 'sim' extra, and {', '.join(missing)} cannot be found. "
-            "Install it with: pip install 'dejavla[sim]'"
+            "In a clone of dejavla, run: pip install '.[sim]'"
         )
     with starting_opengl():
         import_module("mujoco")  # Loads the library that MUJOCO_GL names.
