@@ -96,4 +96,4 @@ def test_without_the_extra_it_imports_and_then_names_the_extra():
         dejavla.sim.make_env("metaworld-mt10/reach")
         """)
     assert "UserError" in result.stderr
-    assert "pip install 'dejavla[sim]'" in result.stderr
+    assert "pip install '.[sim]'" in result.stderr
