@@ -30,7 +30,8 @@ def training_curves(logs: Sequence[Log]) -> list[StageCurves]:
 
 
 def lanes(timeline: Timeline) -> Lanes:
-    x = Axis.counting(max(map(len, [*timeline["curves"].values(), *timeline["events"].values()]), default=0))
+    lengths = [*map(len, timeline["curves"].values()), *map(len, timeline["events"].values())]
+    x = Axis.counting(max(lengths, default=0))
     return Lanes(
         x=x,
         events={name: spans(flags, x) for name, flags in timeline["events"].items()},

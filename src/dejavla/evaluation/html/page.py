@@ -1,6 +1,6 @@
 """A run's report: one page that needs no other file and no network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from dejavla.evaluation.html.curves import lanes, training_curves
 from dejavla.evaluation.html.films import choose_films
 from dejavla.evaluation.html.records import read_records
 from dejavla.files import write_text
-from dejavla.policy import Run
+from dejavla.policy.run import Run, RunConfig
 from dejavla.policy.settings import GROUPS
 
 _TEMPLATES = Environment(
@@ -43,12 +43,11 @@ def report(run: str | Path) -> Path:
     folder = Run(run)
     config = folder.config
     records = read_records(folder)
-    saved = config.to_json()
     page = _TEMPLATES.get_template("page.html").render(
         name=folder.path.resolve().name,
         finished=folder.weights.exists(),
         config=config,
-        settings={"Policy": list(_flags(saved["policy"])), "Training": list(_flags(saved["training"]))},
+        settings=_flags(config),
         records=records,
         films=choose_films(records.simulated, folder.evaluations),
         stages=training_curves(records.logs),
@@ -58,11 +57,12 @@ def report(run: str | Path) -> Path:
     return folder.report
 
 
-def _flags(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Settings under the names of their flags, as in `tiny.expert-width`."""
-    for name, value in settings.items():
-        flag = prefix + name.replace("_", "-")
-        if name in GROUPS and not prefix:
-            yield from _flags(value, f"{flag}.")
-        else:
-            yield flag, value
+def _flags(config: RunConfig) -> dict[str, dict[str, Any]]:
+    """The run's settings by heading, each under the name of its flag."""
+
+    def named(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+        return {f"--{prefix}{name}".replace("_", "-"): value for name, value in settings.items()}
+
+    policy = config.to_json()["policy"]
+    groups = {name: named(policy.pop(name), f"{name}.") for name in GROUPS if name in policy}
+    return {"Policy": named(policy), "Training": named(config.training), **groups}

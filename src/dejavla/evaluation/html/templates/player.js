@@ -32,6 +32,7 @@ for (const film of document.querySelectorAll(".film")) {
   video.controls = false; // The browser's own would hide half of so small a picture.
   video.onclick = button.onclick = () => (video.paused ? play(video) : video.pause());
   video.onplay = video.onpause = () => (button.textContent = video.paused ? "play" : "pause");
+  slider.onpointerdown = () => video.pause();
   slider.oninput = () => {
     video.pause();
     video.currentTime = (slider.valueAsNumber + 0.5) * secondsPerStep;
