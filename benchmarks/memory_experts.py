@@ -9,20 +9,20 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tyro
 
 from dejavla.files import write_json
+from dejavla.schema import Recording
 from dejavla.sim.memory import TASKS, make
 from dejavla.sim.memory.audit import Question, Score, audit, demonstrate
 
 EPISODES_PER_SECRET = 100
+PROBE_EPISODES = 400
 VARIANT_EPISODES = 48
-PROBE_EPISODES = 480
 FIRST_SEED = 1_000_000
 
 
@@ -34,46 +34,60 @@ def _successes(infos: list[dict[str, Any]]) -> dict[str, Any]:
     return _summary(Score(sum(info["success"] for info in infos), len(infos)))
 
 
-def run_experts(task: str, episodes: int, **options: Any) -> dict[str, Any]:
-    env = make(task, **options)
-    by_secret = defaultdict(list)
-    lengths = []
-    began = time.process_time()
-    for seed in range(FIRST_SEED, FIRST_SEED + episodes):
-        episode, info = demonstrate(env, seed, pictures=False)
-        by_secret[str(env.secret) if env.secrets else "continuous"].append(info)
-        lengths.append(len(episode))
-    infos = [info for group in by_secret.values() for info in group]
-    return {
-        "success": _successes(infos),
-        "by_secret": {secret: _successes(group) for secret, group in sorted(by_secret.items())},
-        "failures": Counter(info["failure"] for info in infos if "failure" in info),
-        "steps": {"least": min(lengths), "mean": round(float(np.mean(lengths)), 1), "most": max(lengths)},
-        "cpu_ms_per_step": round(1000 * (time.process_time() - began) / sum(lengths), 2),
-    }
+class Tally:
+    """Plays the expert on consecutive seeds, and keeps count of every episode."""
+
+    def __init__(self, task: str, **options: Any) -> None:
+        self.env = make(task, **options)
+        self.lengths: list[int] = []
+        self._by_secret: dict[str, list[dict[str, Any]]] = defaultdict(list)
+
+    def play(self, *, pictures: bool) -> Recording:
+        episode, info = demonstrate(self.env, FIRST_SEED + len(self.lengths), pictures=pictures)
+        self._by_secret[str(self.env.secret) if self.env.secrets else "continuous"].append(info)
+        self.lengths.append(len(episode))
+        return episode
+
+    def probe(self) -> dict[tuple[Question, str], dict[str, Any]]:
+        scores = audit(self.env, (self.play(pictures=True) for _ in range(PROBE_EPISODES)))
+        return {
+            key: _summary(score) | {"above_chance": score.interval[0] > 1 / key[0].classes}
+            for key, score in scores.items()
+        }
+
+    def summary(self, episodes: int) -> dict[str, Any]:
+        """The counts, once at least so many episodes have been played."""
+        while len(self.lengths) < episodes:
+            self.play(pictures=False)
+        infos = [info for group in self._by_secret.values() for info in group]
+        return {
+            "success": _successes(infos),
+            "by_secret": {secret: _successes(group) for secret, group in sorted(self._by_secret.items())},
+            "failures": Counter(info["failure"] for info in infos if "failure" in info),
+            "steps": {"least": min(self.lengths), "most": max(self.lengths)},
+        }
 
 
-def run_probes(task: str) -> list[dict[str, Any]]:
-    """One probe in forty beats chance by luck, so an alarm is put to a second test on fresh seeds."""
-
-    @cache
-    def scores(batch: int) -> dict[tuple[Question, str], Score]:
-        first = FIRST_SEED + batch * PROBE_EPISODES
-        return audit(make(task), range(first, first + PROBE_EPISODES))
-
-    def verdict(batch: int, question: Question, channel: str) -> dict[str, Any]:
-        score = scores(batch)[question, channel]
-        return _summary(score) | {"above_chance": score.interval[0] > 1 / question.classes}
-
-    rows = []
-    for question, channel in scores(0):
+def run_default(task: str) -> dict[str, Any]:
+    tally = Tally(task)
+    second_test = cache(tally.probe)
+    probes = []
+    for (question, channel), result in tally.probe().items():
         hidden = channel != "cue" and not (channel == "timing" and question.timing_tells)
-        row = {"question": question.name, "channel": channel, "must_be_hidden": hidden}
-        row |= {"chance": round(1 / question.classes, 4), **verdict(0, question, channel)}
-        if hidden and row["above_chance"]:
-            row["second_test"] = verdict(1, question, channel)
-        rows.append(row)
-    return rows
+        # One probe in forty beats chance by luck, so an alarm is put to a second test on fresh seeds.
+        if hidden and result["above_chance"]:
+            result["second_test"] = second_test()[question, channel]
+        facts = {"question": question.name, "channel": channel, "must_be_hidden": hidden}
+        probes.append(facts | {"chance": round(1 / question.classes, 4)} | result)
+    return tally.summary(EPISODES_PER_SECRET * len(tally.env.secrets)) | {"probes": probes}
+
+
+def run_variant(task: str, **options: Any) -> dict[str, Any]:
+    tally = Tally(task, **options)
+    began = time.process_time()
+    summary = tally.summary(VARIANT_EPISODES)
+    del summary["by_secret"]  # Too few episodes for each.
+    return summary | {"cpu_ms_per_step": round(1000 * (time.process_time() - began) / sum(tally.lengths), 2)}
 
 
 def time_pictures(task: str, repeats: int = 500) -> dict[str, float]:
@@ -90,11 +104,10 @@ def time_pictures(task: str, repeats: int = 500) -> dict[str, float]:
 
 
 PARTS: dict[str, Callable[[str], Any]] = {
-    "probes": run_probes,
-    "noisy_experts": lambda task: run_experts(task, VARIANT_EPISODES, expert_noise=0.15),
-    "experts_parking_for_decisions": lambda task: run_experts(task, VARIANT_EPISODES, park="decisions"),
-    "strict_experts": lambda task: run_experts(task, VARIANT_EPISODES, strict=True, hide_cards=True),
-    "experts": lambda task: run_experts(task, EPISODES_PER_SECRET * max(len(TASKS[task].secrets), 4)),
+    "default": run_default,
+    "noisy": partial(run_variant, expert_noise=0.15),
+    "parking_for_decisions": partial(run_variant, park="decisions"),
+    "strict_with_hidden_cards": partial(run_variant, strict=True, hide_cards=True),
     "cpu_ms_per_picture": time_pictures,
 }
 

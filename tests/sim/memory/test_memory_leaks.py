@@ -196,11 +196,28 @@ def test_the_expert_does_not_know_a_secret_that_is_never_shown(task):
 
 @pytest.mark.parametrize("task", ["put_back", "swap_cubes"])
 def test_probes_read_the_cue_and_nothing_at_the_choice(task):
-    for (question, channel), score in audit(make(task), range(48)).items():
+    env = make(task)
+    for (question, channel), score in audit(env, (demonstrate(env, seed)[0] for seed in range(48))).items():
         if channel == "cue":
             assert score.hits >= 0.9 * score.trials
         elif not (channel == "timing" and question.timing_tells):
             assert score.interval[0] <= 1 / question.classes, (question.name, channel)
+
+
+def test_a_placed_puck_does_not_fall_short_of_where_it_was_aimed():
+    """A third of a millimetre towards the centre is enough for the pixel probe to tell which was moved."""
+    env = make("which_moved")
+
+    def placed(seed, occupied, empty):
+        env.reset(seed=seed, options={"secret": occupied})
+        expert = env.expert()
+        while env.rules.progress == 0:
+            env.step(expert.act())
+        return env.parts["first"].pose[0] - env.spots[empty].x
+
+    # Twins share their error in aim, so what differs is twice the shortfall.
+    shortfalls = [(placed(seed, "right", "left") - placed(seed, "left", "right")) / 2 for seed in range(6)]
+    assert abs(np.mean(shortfalls)) < 0.0001
 
 
 def test_the_probe_finds_a_trace_of_a_tenth_of_a_millimetre():

@@ -156,15 +156,17 @@ def probe(features: ArrayLike, answers: Sequence[Hashable]) -> Score:
     return Score(int((guesses == truth[half:]).sum()), len(guesses))
 
 
-def audit(env: MemoryEnv[Any], seeds: Iterable[int]) -> dict[tuple[Question, str], Score]:
-    """Probe the expert's episodes, by question and by channel: `state`, `pixels`, `timing` or `cue`."""
+def audit(env: MemoryEnv[Any], episodes: Iterable[Recording]) -> dict[tuple[Question, str], Score]:
+    """Probe episodes, by question and by channel: `state`, `pixels`, `timing` or `cue`.
+
+    `episodes` must play each one only when it is asked for, since the answers are read from `env`.
+    """
     samples: dict[tuple[Question, str], list[tuple[NDArray[Any], Hashable]]] = defaultdict(list)
-    for seed in seeds:
-        episode, _ = demonstrate(env, seed)
+    for episode in episodes:
         for question in QUESTIONS[env.name]:
             if max(question.choices, default=0) >= len(episode.segments):
                 continue  # The first try worked.
-            shown = int(np.random.default_rng(seed).integers(max(len(question.choices), 1)))
+            shown = int(np.random.default_rng(episode.index).integers(max(len(question.choices), 1)))
             answer = question.answer(env, episode) if question.answer else shown
             for channel, features in _channels(episode, question, shown):
                 samples[question, channel].append((features.flatten(), answer))

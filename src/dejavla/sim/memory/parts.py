@@ -70,8 +70,7 @@ class Part:
         return bool((np.abs(self.pose[:2]) <= TABLE).all())
 
     def seat(self, name: str, spot: Spot, offset: Pose) -> None:
-        yaw = 0.0 if self.symmetry is None else spot.yaw + offset[3]
-        self._rig.put(self.name, spot.x + offset[0], spot.y + offset[1], yaw)
+        self._rig.put(self.name, spot.x + offset[0], spot.y + offset[1], spot.yaw + offset[3])
         self.spot, self.in_hand, self._seat = name, False, self.pose
 
     def watch(self, locate: Callable[["Part"], str | None]) -> Pick | Place | None:

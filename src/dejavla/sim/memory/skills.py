@@ -124,9 +124,11 @@ def _carry(hand: Hand, name: str, spot: str) -> Motion:
             continue
         way = goal - part.pose
         way[3] = -hand.rig.pose[3] if part.symmetry is None else wrap(way[3], part.symmetry)
-        if hand.at(hand.rig.pose + way, 0.002):
+        end = hand.rig.pose + way
+        if hand.at(end, 0.004):
             break
-        yield hand.over(hand.rig.pose + way, CLOSED)
+        yield hand.over(end, CLOSED)
+    yield hand.onto(end, CLOSED)
     yield from hand.release()
 
 
