@@ -62,11 +62,15 @@ def recorded(work: Path, data: Path) -> dict:
 
 def machine() -> dict:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    processor = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    processor = next(
+        (line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine()
+    )
     return {"processor": processor, "cores": cpu_count(), "torch": version("torch")}
 
 
-def main(work: Path = Path("runs/benchmarks"), real_arm: Path | None = None, only: tuple[str, ...] = ()) -> None:
+def main(
+    work: Path = Path("runs/benchmarks"), real_arm: Path | None = None, only: tuple[str, ...] = ()
+) -> None:
     trials = {
         "mt10-unimpa": lambda: mt10(work, "unimpa", absolute=False),
         "mt10-flow": lambda: mt10(work, "flow", absolute=False),

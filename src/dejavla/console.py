@@ -3,12 +3,14 @@
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from dejavla.errors import visible
+
 # Without markup, brackets in users' paths and instructions stay text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    console.print(message)
+    console.print(visible(message))
 
 
 def progress_bar() -> Progress:

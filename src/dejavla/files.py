@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,11 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_draft(path: Path) -> bool:
+    """Whether it is what `replacing` leaves behind when its process is killed."""
+    return re.match(r"\.\d+\.partial\.", path.name) is not None
 
 
 def write_text(path: Path, text: str) -> None:

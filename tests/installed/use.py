@@ -25,5 +25,7 @@ with tempfile.TemporaryDirectory() as folder:
     action = controller.step({"images": {"top": episode.frame("top", 0)}, "state": episode.states[0]})
     assert action.shape == (2,) and np.isfinite(action).all()
 
-    refused = subprocess.run([command, "eval", run, "--env", "metaworld-mt10"], capture_output=True, text=True)
+    refused = subprocess.run(
+        [command, "eval", run, "--env", "metaworld-mt10"], capture_output=True, text=True
+    )
     assert refused.returncode == 2 and "sim" in refused.stderr and "Traceback" not in refused.stderr

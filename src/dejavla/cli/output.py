@@ -9,7 +9,7 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from dejavla.cli.process import visible
+from dejavla.errors import visible
 
 Result = RenderableType | Mapping[str, Any]
 

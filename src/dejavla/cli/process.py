@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from dejavla.errors import UserError
+from dejavla.errors import UserError, visible
 
 _STDOUT, _STDERR = 1, 2
 _MISTAKE = 2
@@ -35,11 +35,6 @@ def explained_exits() -> Iterator[None]:
     except (UserError, OSError) as error:
         print(f"error: {visible(_message(error))}", file=sys.stderr)
         sys.exit(_MISTAKE)
-
-
-def visible(text: str) -> str:
-    """Spell out control characters, which a terminal would obey. Line breaks stay."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def _message(error: UserError | OSError) -> str:

@@ -27,6 +27,10 @@ def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed
     dataset, robot = open_dataset(source), policy.robot
     if not set(robot.cameras) <= set(dataset.cameras):
         raise UserError(f"The policy expects the cameras {robot.cameras}; {source} has {dataset.cameras}.")
+    if not math.isclose(dataset.fps, robot.fps, rel_tol=0.01):
+        raise UserError(
+            f"The policy acts at {robot.fps:g} fps, and {source} was recorded at {dataset.fps:g}."
+        )
     names = {
         "state": (robot.state_names, tuple(dataset.state_names)),
         "action": (tuple(action.name for action in robot.actions), tuple(dataset.action_names)),
@@ -109,7 +113,8 @@ def _trivial(policy: Policy, episode: Episode, step: int) -> dict[str, Floats]:
     """Predictions [1, A] that need no learning."""
     scaling, state = policy.scaling, episode.states[step]
     mean = scaling.action.centre
-    guesses = {"last_action": episode.actions[step - 1] if step else mean, "mean_action": mean}
+    # Step 0 has no last action. The baseline gets the true first one, which can only favour it.
+    guesses = {"last_action": episode.actions[max(step - 1, 0)], "mean_action": mean}
     if (anchored := scaling.anchors >= 0).any():
         guesses["current_state"] = np.where(anchored, state[scaling.anchors], guesses["last_action"])
     elif len(state) == len(mean):

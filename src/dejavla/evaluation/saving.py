@@ -12,11 +12,18 @@ from dejavla.evaluation.simulated import Clip
 from dejavla.evaluation.videos import SECONDS_PER_STEP
 from dejavla.files import replacing, write_json
 
+HELD_OUT = "held-out"  # The name of the score that training ends with.
+
 
 def evaluation_name(subject: str, seed: int, settings: Mapping[str, Any]) -> str:
     """A file name that only a repeat of the same evaluation shares."""
     digest = hashlib.sha256(json.dumps([subject, settings], sort_keys=True, default=str).encode())
     return f"{_slug(subject)[-48:].strip('-')}-seed{seed}-{digest.hexdigest()[:8]}"
+
+
+def is_evaluation(path: Path) -> bool:
+    """Whether dejavla gave the JSON file its name."""
+    return re.fullmatch(rf"{HELD_OUT}|[\w-]*-seed-?\d+-[0-9a-f]{{8}}", path.stem) is not None
 
 
 def save_evaluation(folder: Path, name: str, record: Mapping[str, Any], clips: Sequence[Clip] | None) -> None:

@@ -63,6 +63,8 @@ class Controller:
 
     def sample(self, observation: Observation, count: int) -> Floats:
         """Several alternative chunks [G, H, A]. The first is taken to be the one that runs."""
+        if count < 1:
+            raise UserError(f"count is {count}; ask for at least one chunk.")
         return self._predict(*self._arrive(observation), self._noise(count))
 
     def observe(self, observation: Observation) -> None:
@@ -118,10 +120,8 @@ class Controller:
     def _executed(self, observation: Observation, elapsed: int) -> Floats:
         """The actions [elapsed, A] that ran since the latest call."""
         if "executed" in observation:
-            width = self._layout.robot.action_dim
-            given = np.asarray(observation["executed"])
             actions = read_numbers(
-                given[None] if given.shape == (width,) else given, '"executed"', (None, width)
+                observation["executed"], '"executed"', (None, self._layout.robot.action_dim)
             )
             if len(actions) != elapsed:
                 raise UserError(f'"executed" holds {len(actions)} actions, but {elapsed} steps have passed.')

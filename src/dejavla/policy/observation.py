@@ -34,8 +34,8 @@ def read_numbers(values: Any, what: str, shape: tuple[int | None, ...]) -> Float
             numbers = np.asarray(values).astype(np.float32)
     except (TypeError, ValueError):
         raise UserError(f"{what} must be numbers of shape ({wanted}).") from None
-    if numbers.size == 0 and shape[0] is None:
-        numbers = numbers.reshape([size or 0 for size in shape])
+    if shape[0] is None and (numbers.size == 0 or numbers.shape == shape[1:]):  # No rows, or a single one.
+        numbers = numbers.reshape(min(numbers.size, 1), *(size or 0 for size in shape[1:]))
     fits = numbers.ndim == len(shape) and all(
         size in (None, actual) for size, actual in zip(shape, numbers.shape, strict=True)
     )

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from dejavla.backbones.scaling import Scaling
@@ -71,7 +72,9 @@ class Policy:
         if not isinstance(instruction, str):
             raise UserError(f"The instruction must be text, such as {self.instructions[0]!r}.")
         execute = self.config.policy.execute if execute is None else execute
-        if not 1 <= execute <= self.chunk:
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
+            raise UserError(f"The seed is {seed!r}; it must be a whole number from 0 to 2**64 - 1.")
+        if not isinstance(execute, int | np.integer) or not 1 <= execute <= self.chunk:
             raise UserError(f"execute is {execute}; it must be from 1 to the chunk's length, {self.chunk}.")
         return Controller(self.model, self.scaling, self.dtype, instruction, seed, execute)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,10 @@ class Run:
     def scaling(self) -> Scaling:
         robot, chunk = self.config.robot, self.config.policy.chunk
         with _reading(self.statistics):
-            return Scaling.from_json(json.loads(self.statistics.read_bytes()), robot, chunk)
+            saved = json.loads(self.statistics.read_bytes())
+            if missing := [part.name for part in fields(Scaling) if part.name not in saved]:
+                raise ValueError(f"it has no {missing}, only {sorted(saved)}")
+            return Scaling.from_json(saved, robot, chunk)
 
     def load_weights(self, model: nn.Module) -> None:
         if not self.weights.exists() and self.checkpoint.exists():
@@ -120,7 +124,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 
 
 def load_strictly(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
-    """A missing, unused or misshapen weight is an error."""
+    """A missing, unused or misshapen weight is an error, and so is one that is not finite."""
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise UserError(f"{path} is damaged: {name} is not finite. Restore it from a copy.")
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:

@@ -4,7 +4,7 @@ import gc
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from joblib import cpu_count
@@ -44,6 +44,9 @@ class Workers:
         """
         pending: deque[Future[Result]] = deque()
         for job in jobs:
+            # Jobs beyond loky's own small queue make its manager thread fail noisily when workers are killed.
+            if len(unfinished := [future for future in pending if not future.done()]) >= 2 * self._count:
+                wait(unfinished, return_when=FIRST_COMPLETED)
             pending.append(self._executor.submit(work, job))
             if len(pending) >= ahead * self._count:
                 yield pending.popleft().result()

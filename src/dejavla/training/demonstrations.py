@@ -17,7 +17,7 @@ from dejavla.schema import Episode, Picture, Robot
 from dejavla.training.settings import TrainSettings
 
 _VISIBLE_CHANGE = 40  # Grey levels; above a camera's noise.
-_CHANGED_SHARE = 0.002  # Of a picture: about 4 x 4 pixels at 96.
+_CHANGED_SHARE = 0.0005  # Of a picture's values: one colour of about 4 x 4 pixels at 96.
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,11 @@ def make_corpus(
     episodes = [demonstrations.episodes[number] for number in chosen]
     frames = cache_frames(episodes, layout.robot.cameras, layout.image_size).read
     skipped = _idle_steps(episodes, layout.robot, frames) if trim_idle else [0] * len(episodes)
+    # Copies of an episode share an identity, or each would retrieve its twin's actions.
+    firsts: dict[str, int] = {}
+    identities = [firsts.setdefault(each.fingerprint, n) for n, each in zip(chosen, episodes, strict=True)]
     return Corpus(
-        episodes, layout, scaling, frames, identities=chosen, skipped=skipped, scratch=cache_folder()
+        episodes, layout, scaling, frames, identities=identities, skipped=skipped, scratch=cache_folder()
     )
 
 
@@ -81,10 +84,20 @@ def _idle_steps(episodes: Sequence[Episode], robot: Robot, frames: Callable[[Row
     skipped, start = [], 0
     for episode, idle in zip(episodes, idle_starts(episodes, robot), strict=True):
         if idle > 1:
-            # The last steps of the rest are left out, as the motion may already show in them.
-            pictures = frames(start + np.linspace(0, max(idle - 3, 0), 6).astype(np.int64)).astype(np.int16)
-            changed = np.abs(pictures[1:] - pictures[0]).max(axis=-1) > _VISIBLE_CHANGE
-            idle = 0 if changed.mean(axis=(2, 3)).max() > _CHANGED_SHARE else idle
+            # The robot's own motion may show in the last steps, so they count only while its state rests.
+            drift = np.abs(episode.states[: idle + 1] - episode.states[0])
+            resting = np.flatnonzero((drift <= drift[: max(idle - 2, 1)].max(axis=0)).all(axis=1))
+            idle = 0 if _something_happens(frames, start + resting) else idle
         skipped.append(max(idle - 1, 0))
         start += len(episode)
     return skipped
+
+
+def _something_happens(frames: Callable[[Rows], Picture], rows: Rows) -> bool:
+    first = frames(rows[:1])
+    for some in np.array_split(rows, -(-len(rows) // 64)):
+        pictures = frames(some)
+        changed = np.maximum(pictures, first) - np.minimum(pictures, first) > _VISIBLE_CHANGE
+        if any(np.count_nonzero(view) > _CHANGED_SHARE * view.size for row in changed for view in row):
+            return True
+    return False

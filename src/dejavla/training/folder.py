@@ -1,12 +1,13 @@
 """Taking hold of a run's folder without losing what is in it."""
 
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
 from dejavla.errors import UserError
+from dejavla.evaluation.saving import is_evaluation
+from dejavla.files import is_draft
 from dejavla.policy.run import Run
 
 _LOCK = ".lock"
@@ -15,7 +16,7 @@ _LOCK = ".lock"
 def check_free(run: Run, overwrite: bool) -> None:
     if run.path.exists() and not run.path.is_dir():
         raise UserError(f"{run.path} is a file. Give --out a folder.")
-    if not run.path.exists() or all(_is_scrap(entry.name) for entry in run.path.iterdir()):
+    if not run.path.exists() or all(entry.name == _LOCK or is_draft(entry) for entry in run.path.iterdir()):
         return
     if not (run.config_file.is_file() and b'"dejavla_format"' in run.config_file.read_bytes()):
         raise UserError(f"{run.path} holds files that are not a run. Give --out a new or empty folder.")
@@ -31,8 +32,9 @@ def holding(run: Run) -> Iterator[None]:
     run.path.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(run.path / _LOCK, blocking=False):
-            for draft in run.path.glob(".*.partial.*"):
-                draft.unlink()
+            for entry in run.path.iterdir():
+                if is_draft(entry):
+                    entry.unlink()
             yield
     except Timeout:
         raise UserError(
@@ -44,9 +46,9 @@ def clear(run: Run) -> None:
     """Remove what a run writes, and nothing that the user put beside it."""
     for file in (run.weights, run.checkpoint, run.statistics, run.metrics, run.exhibits, run.report):
         file.unlink(missing_ok=True)
-    if run.evaluations.exists():
-        shutil.rmtree(run.evaluations)
-
-
-def _is_scrap(name: str) -> bool:
-    return name == _LOCK or (name.startswith(".") and ".partial." in name)
+    for record in run.evaluations.glob("*.json"):
+        if is_evaluation(record):
+            for file in (record, *run.evaluations.glob(f"{record.stem}.*.mp4")):
+                file.unlink()
+    with suppress(OSError):
+        run.evaluations.rmdir()

@@ -14,7 +14,7 @@ from dejavla.errors import UserError
 from dejavla.evaluation import report
 from dejavla.evaluation.exhibits import save_exhibits
 from dejavla.evaluation.offline import describe_score, score_episodes
-from dejavla.evaluation.saving import save_evaluation
+from dejavla.evaluation.saving import HELD_OUT, save_evaluation
 from dejavla.methods.base import Sample
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.policy import Run, load
@@ -99,10 +99,9 @@ def _configure(demonstrations: Demonstrations, settings: TrainSettings) -> RunCo
 
 def _same_data(config: RunConfig, demonstrations: Demonstrations) -> RunConfig:
     now = _configure(demonstrations, TrainSettings.of_run(config))
-    if (now.trained, now.held_out, now.instructions) != (
-        config.trained,
-        config.held_out,
-        config.instructions,
+    if any(
+        getattr(now, part) != getattr(config, part)
+        for part in ("trained", "held_out", "instructions", "robot")
     ):
         raise UserError(
             f"The run began on other episodes than these, from {', '.join(config.data)}. "
@@ -177,6 +176,6 @@ def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.d
     if held_out:
         score = score_episodes(policy, held_out.episodes, seed=0)
         record = {"kind": "data", "data": ", ".join(run.config.data), **score}
-        save_evaluation(run.evaluations, "held-out", record, None)
+        save_evaluation(run.evaluations, HELD_OUT, record, None)
         say(describe_score(score))
     say(f"Report: {report(run.path)}")

@@ -9,7 +9,7 @@ from dejavla.errors import UserError
 from dejavla.policy.run import RunConfig
 from dejavla.policy.settings import PolicySettings
 from dejavla.schema import ActionKind
-from dejavla.settings import Count, Fraction, Positive, Weight
+from dejavla.settings import Count, Fraction, Positive, Settings, Weight
 
 
 class TrainSettings(PolicySettings):
@@ -64,11 +64,15 @@ class TrainSettings(PolicySettings):
     def confirm(self, given: Mapping[str, Any]) -> None:
         """Refuse given settings that differ from these."""
         saved = self.model_dump()
-        for name, value in given.items():
-            held = saved.get(name)
-            wanted = {**held, **value} if isinstance(held, dict) and isinstance(value, Mapping) else value
-            if name not in saved or wanted != held:
+        groups = {
+            name: saved[name] | dict(value)
+            for name, value in given.items()
+            if isinstance(getattr(self, name, None), Settings) and isinstance(value, Mapping)
+        }
+        limits = {"minutes": None, "steps": None} if given.keys() & {"minutes", "steps"} else {}
+        for name, value in self.parse({**saved, **limits, **given, **groups}).model_dump().items():
+            if value != saved[name]:
                 raise UserError(
-                    f"A resumed run keeps its settings, but {name} was {held!r} and is now {value!r}. "
-                    "Leave the setting out, or start a new run."
+                    f"A resumed run keeps its settings, but {name} was {saved[name]!r} and is now "
+                    f"{given.get(name)!r}. Leave the setting out, or start a new run."
                 )

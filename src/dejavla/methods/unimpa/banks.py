@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from dejavla.backbones.base import Layout
 from dejavla.backbones.scaling import Scaling
 from dejavla.methods.corpus import Corpus, Flags, Rows
-from dejavla.methods.unimpa.encoders import MemoryEncoder, unit
+from dejavla.methods.unimpa.encoders import MemoryEncoder
 from dejavla.methods.unimpa.retrieval import Index, Retrieved, retrieve
 from dejavla.methods.unimpa.settings import UniMPASettings
 from dejavla.nn.images import FrameAutoencoder
@@ -62,9 +62,13 @@ class Banks(nn.Module):
         own: Tensor,
         generator: torch.Generator | None = None,
     ) -> Retrieved:
-        if self.settings.retrieval == "random":
-            queries = unit(torch.randn(queries.shape, generator=generator)).to(queries.device)
         keys, values = self.get_buffer(f"{kind}_keys"), self.get_buffer(f"{kind}_values")
+        if self.settings.retrieval == "random":
+            first, stop = torch.searchsorted(self.index.task, torch.stack([tasks, tasks + 1]))
+            draws = torch.randint(2**62, tasks.shape, generator=generator).to(tasks.device)
+            queries = keys[
+                torch.where(stop > first, first + draws % (stop - first).clamp(min=1), draws % len(keys))
+            ]
         return retrieve(keys, values, self.index, queries, tasks, own, self.settings.temperature)
 
     def fill(self, corpus: Corpus, frames: FrameAutoencoder) -> None:

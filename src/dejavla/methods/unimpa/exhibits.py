@@ -79,7 +79,7 @@ def retrieval(banks: Banks, corpus: Corpus, trained: Corpus) -> Iterator[Exhibit
     if (entries < 0).any():
         return
     _, identities, steps, _, numbers = banks.origins.cpu().numpy()[:, entries]
-    stored = trained.starts[np.searchsorted(trained.identities, identities)] + steps
+    stored = trained.starts[(trained.identities == identities[:, None]).argmax(axis=1)] + steps
     kinds = {
         "now": corpus.frames(pictured),
         "retrieved": trained.frames(stored),

@@ -17,8 +17,9 @@ from dejavla.schema import Floats, Robot
 
 EVENTS = ("position", "rotation", "gripper")
 _TURNING = re.compile(
-    r"roll|pitch|yaw|quat|axis_?angle|euler|(?<![a-z])(d?rot|d?r[xyz](?![a-z]))", re.IGNORECASE
+    r"(?<![a-z])d?(roll|pitch|yaw|quat|axis_?angle|euler|rot|r[xyz](?![a-z]))", re.IGNORECASE
 )
+_CARTESIAN = re.compile(r"(?<![a-z])d?[xyz](?![a-z])", re.IGNORECASE)
 _CALIBRATION_ROWS = 8192
 
 
@@ -37,7 +38,11 @@ class Gate(nn.Module):
         self.settings = settings
         turning = settings.rotation_dims
         if turning is None:
-            turning = tuple(n for n, action in enumerate(robot.actions) if _TURNING.search(action.name))
+            names = [action.name for action in robot.actions]
+            moves_a_tool = any(
+                map(_CARTESIAN.search, names)
+            )  # Else a "wrist_roll" is one joint among others.
+            turning = tuple(n for n, name in enumerate(names) if moves_a_tool and _TURNING.search(name))
         elif not set(turning) <= set(range(robot.action_dim)):
             raise UserError(
                 f"--unimpa.rotation-dims takes numbers from 0 to {robot.action_dim - 1}, not {turning}."
@@ -79,11 +84,11 @@ class Gate(nn.Module):
         return choices[self.settings.gate], latent
 
     def _peaks(self, corpus: Corpus, rows: Rows) -> tuple[Floats, Floats]:
-        """Each chunk's largest step in position and in rotation, [B, 2], and of each gripper."""
+        """Each chunk's largest step in position and in rotation, [B, 2], and each gripper's travel."""
         actions = corpus.actions[corpus.window(rows, range(-1, corpus.layout.chunk))[0]]  # [B, 1 + H, A]
         changes = np.diff(actions, axis=1)
         motion = np.where(self._absolute, changes, actions[:, 1:])
         sizes = [
             np.linalg.norm(motion[..., dims], axis=2).max(axis=1) for dims in (self._position, self._rotation)
         ]
-        return np.column_stack(sizes), np.abs(changes[..., self._gripper]).max(axis=1)
+        return np.column_stack(sizes), np.ptp(actions[..., self._gripper], axis=1)

@@ -69,7 +69,8 @@ def draw_bank_batch(corpus: Corpus, settings: UniMPASettings, random: np.random.
     rows, stretch = steps(range(STEPS_AT_ONCE))
     counts = stretch.valid.numpy().sum(axis=1)
     owner = corpus.episode[rows]
-    index = corpus.tasks[owner], owner, corpus.step[rows] - begins.repeat(counts), counts.repeat(counts)
+    places = corpus.step[rows] - begins.repeat(counts)
+    index = corpus.tasks[owner], corpus.identities[owner], places, counts.repeat(counts)
 
     if settings.bank_target == "future":
         ends = corpus.later(rows, corpus.layout.chunk)

@@ -57,7 +57,9 @@ class ActionRecall(Recall):
     """Feeds every executed action to the action encoder, and searches the bank once for each chunk."""
 
     def __init__(self, banks: Banks, task: int, scaling: Scaling, generator: torch.Generator) -> None:
-        self._banks, self._scaling, self._generator = banks, scaling, generator
+        self._banks, self._scaling = banks, scaling
+        # Its own, so that random retrieval meets the same flow noise as the real one.
+        self._generator = torch.Generator().manual_seed(generator.initial_seed())
         self._device = banks.origins.device
         self._task = torch.tensor([task], device=self._device)
         self._past = np.zeros_like(scaling.past.centre)  # [H, A], in the data's own units.

@@ -1,8 +1,8 @@
 """UniMPA's switches and sizes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dejavla.settings import Count, Fraction, Positive, Settings, Weight
 
@@ -68,6 +68,24 @@ class UniMPASettings(Settings):
     """Share of the run that trains the frame encoder."""
     banks_share: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """Share of the run that trains the banks."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.prior != "shift" and not self.has_action_bank:
+            raise ValueError(
+                f"--unimpa.prior {self.prior} needs the action bank, which --unimpa.memory leaves out."
+            )
+        if self.prior == "no_proposer" and self.bank_target == "current":
+            raise ValueError(
+                "--unimpa.prior no_proposer decodes the coming chunk: keep --unimpa.bank-target future."
+            )
+        if self.prior_loss == 0 and self.prior_detach:
+            raise ValueError(
+                "With --unimpa.prior-loss 0 nothing trains the prior. Add --unimpa.no-prior-detach."
+            )
+        if self.predict == "latent" and self.gate != "latent_or_action":
+            raise ValueError("--unimpa.predict latent draws no pixels to gate. Leave --unimpa.gate out.")
+        return self
 
     @property
     def has_action_bank(self) -> bool:
