@@ -26,7 +26,6 @@ def demo(out: Path, overwrite: bool = False) -> Path:
     say(f"3/3 It tries {EPISODES} layouts of each task that it has not seen.")
     result = evaluate(run.path, env=TASKS, episodes=EPISODES)
     low, high = result["interval"]
-    say(
-        f"Success: {result['success']:.0%} of {result['episodes']} episodes (95% interval {low:.0%} to {high:.0%})."
-    )
+    rate = f"{result['success']:.0%} of {result['episodes']} episodes"
+    say(f"Success: {rate} (95% interval {low:.0%} to {high:.0%}).")
     return run.report

@@ -56,7 +56,7 @@ class Corpus:
         return len(self.actions)
 
     def window(self, rows: Rows, offsets: Rows | Sequence[int]) -> tuple[Rows, Flags]:
-        """Rows [..., K] at `offsets` [K] from `rows` [...], held inside the episode, and which were inside."""
+        """Rows [..., K] at `offsets` [K] from `rows` [...], held inside the episode, and which were in it."""
         first = self.starts[self.episode[rows]][..., None]
         last = first + self.lengths[self.episode[rows]][..., None] - 1
         wanted = rows[..., None] + np.asarray(offsets)
