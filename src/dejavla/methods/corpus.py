@@ -78,8 +78,8 @@ class Corpus:
         return self.scaling.scale_past(self.actions[earlier], valid, self.states[rows])
 
     def spread_rows(self, count: int) -> Rows:
-        """At most `count` rows, evenly spaced."""
-        return np.unique(np.linspace(0, len(self) - 1, count).astype(np.int64))
+        """At most `count` of the drawable rows, evenly spaced."""
+        return self.drawable[np.unique(np.linspace(0, len(self.drawable) - 1, count).astype(np.int64))]
 
     def episode_rows(self, episode: int) -> Rows:
         return self.starts[episode] + np.arange(self.lengths[episode])
