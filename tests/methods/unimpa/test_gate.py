@@ -40,6 +40,12 @@ def test_one_gripper_flip_fires_for_each_chunk_that_holds_it():
     assert firing(holding(3, slice(AT, None), -2)) == [[], [], CHUNKS_WITH_THE_EVENT]
 
 
+def test_a_gripper_that_closes_over_several_steps_fires_too():
+    actions = holding()
+    actions[:, 3] = np.interp(range(STEPS), [AT, AT + 5], [1, -1])
+    assert firing(actions)[2] == list(range(AT - CHUNK + 4, AT + 4))
+
+
 def test_absolute_targets_are_differenced_and_relative_ones_are_not():
     assert firing(holding(0, slice(AT, None))) == [CHUNKS_WITH_THE_EVENT, [], []]
     assert firing(holding(1, slice(AT, None))) == [list(range(AT - CHUNK + 1, STEPS)), [], []]
@@ -52,6 +58,12 @@ def test_absolute_targets_are_differenced_and_relative_ones_are_not():
 def test_names_tell_rotation_from_position(name, turns):
     robot = replace(ARM, actions=(*ARM.actions[:2], ActionDimension(name, "delta"), ARM.actions[3]))
     assert firing(holding(2, AT), robot)[int(turns)] == CHUNKS_WITH_THE_EVENT
+
+
+def test_the_joints_of_an_arm_share_one_indicator():
+    joints = (ActionDimension(name, "delta") for name in ("shoulder_pan", "elbow", "wrist_roll"))
+    robot = replace(ARM, actions=(*joints, ARM.actions[3]))
+    assert firing(holding(2, AT) * np.float32([0, 1, 1, 1]), robot) == [CHUNKS_WITH_THE_EVENT, [], []]
 
 
 def test_a_setting_overrules_the_names():

@@ -121,6 +121,12 @@ def test_history_only_reads_the_past_and_not_the_bank():
     assert not proposer(experience._replace(past=-experience.past)).allclose(proposer(experience))
 
 
+def test_random_retrieval_meets_the_same_noise_as_the_real_one():
+    unused = {"prior_scale": 0, "prior_input": False}
+    real, random = (make_rig(unimpa=unused | {"retrieval": kind}).policy for kind in ("nearest", "random"))
+    assert np.array_equal(act(real, arm_recording(9)), act(random, arm_recording(9)))
+
+
 def test_random_retrieval_ignores_the_query_but_keeps_to_other_episodes_of_the_task():
     banks = make_rig(unimpa={"retrieval": "random"}).model.unimpa.banks
     first = torch.zeros(50, dtype=torch.int64)
