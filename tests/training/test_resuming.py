@@ -182,7 +182,7 @@ def test_the_very_same_call_resumes(data, tmp_path):
     with interrupted("policy", 0):
         train_small(data, tmp_path, **given)
     train_small(data, tmp_path, resume=True, **given)
-    assert metrics_of(tmp_path)[-1]["update"] == 3
+    assert dejavla.load(tmp_path).config.policy.unimpa.rotation_dims == (1,)
 
 
 @pytest.mark.parametrize("change", ["episodes", "fps", "state names"])

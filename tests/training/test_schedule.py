@@ -28,6 +28,12 @@ def test_steps_count_policy_updates_and_the_other_stages_scale(data, tmp_path, u
     assert updates == {"frame encoder": 2, "banks": 3, "policy": 5}
 
 
+def test_rounding_adds_no_policy_update(data, tmp_path, updates):
+    # In floating point, 3 * 0.93 / 0.93 is a little more than 3.
+    train_small(data, tmp_path, steps=3, unimpa={"frames_share": 0.02, "banks_share": 0.05})
+    assert updates["policy"] == 3
+
+
 def test_minutes_bound_all_stages_and_the_rate_follows_the_clock(data, tmp_path, updates):
     train_small(data, tmp_path, minutes=0.5, unimpa=SHARES)
     assert 26 <= updates.total() <= 30
@@ -64,6 +70,14 @@ def test_the_rate_rises_to_its_peak_and_falls_to_zero():
     assert rates[0] > 0
     assert (np.diff(rates[:21]) > 0).all()
     assert (np.diff(rates[20:]) < 0).all()
+
+
+@pytest.mark.parametrize(("native", "expected"), [(True, "bfloat16"), (False, "float32")])
+def test_bfloat16_is_chosen_only_where_the_processor_has_it(data, tmp_path, monkeypatch, native, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    runs = (train_small(data, tmp_path / dtype, method="flow", dtype=dtype) for dtype in ("auto", expected))
+    chosen, named = ((run / "model.safetensors").read_bytes() for run in runs)
+    assert chosen == named
 
 
 def test_a_run_that_diverges_says_so_and_saves_no_policy(data, tmp_path):
