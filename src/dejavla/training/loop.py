@@ -56,7 +56,7 @@ class Trainer:
         with _deferred_interrupts() as self._interrupted:
             while position.stage < len(stages):
                 stage = stages[position.stage]
-                updates = None if steps is None else math.ceil(steps * stage.share / stages[-1].share)
+                updates = None if steps is None else math.ceil(steps * (stage.share / stages[-1].share))
                 share_done = sum(earlier.share for earlier in stages[: position.stage + 1])
                 with self._frozen():
                     stage.begin()
