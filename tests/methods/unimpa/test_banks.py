@@ -67,10 +67,13 @@ def test_a_stretch_from_the_middle_of_an_episode_is_encoded_as_in_the_bank():
 
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_every_weight_of_an_early_stage_gets_a_gradient(bfloat16):
-    rig = make_rig([arm_recording(0, 40), arm_recording(1, 45)])
+    rig = make_rig([arm_recording(0, 80), arm_recording(1, 90)])
     for stage in rig.model.unimpa.stages(rig.corpus):
+        # A lead-in runs without gradients, and must not take those of the steps that follow it.
+        batches = (stage.draw(np.random.default_rng(seed), 0) for seed in range(20))
+        batch = next(batch for batch in batches if stage.name != "banks" or batch.lead_in)
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            loss = total_loss(stage.figures(stage.draw(np.random.default_rng(0), 0), 0.0))
+            loss = total_loss(stage.figures(batch, 0.0))
         loss.backward()
         weights = torch.nn.ModuleList(stage.trains).named_parameters()
         assert [name for name, w in weights if w.grad is None or not w.grad.isfinite().all()] == []

@@ -31,14 +31,21 @@ def test_a_sample_never_retrieves_its_own_episode(rig):
     assert_array_equal(index.task[entries], corpus.tasks[corpus.episode])
 
 
-def test_the_pixel_head_never_gets_its_own_episode_from_the_visual_bank(rig):
-    banks, future = rig.model.unimpa.banks, rig.sample(range(20)).targets["unimpa"]
-    found = banks.search("visual", banks.encoder.visual_keys(future.features), future.task, future.episode)
-    unguarded = banks.search(
-        "visual", banks.encoder.visual_keys(future.features), future.task, future.episode + 1000
-    )
-    assert (banks.index.episode[unguarded.entry] == 0).all()
-    assert (banks.index.episode[found.entry] != 0).all()
+def test_the_pixel_head_never_gets_its_own_episode_from_the_visual_bank():
+    rig = make_rig()
+    method, sample = rig.model.unimpa, rig.sample(range(20))
+    future, transition = sample.targets["unimpa"], rig.model.encode(sample.inputs).outputs[WORLD][:, 0]
+    own = method.banks.index.episode == 0
+
+    def drawn():
+        # The true future is exactly the key of the sample's own entry.
+        return method.foresight.draw(transition, future.features, future, method.banks)
+
+    before = drawn()
+    method.banks.visual_values[own] *= -1
+    assert drawn().equal(before)
+    method.banks.visual_values[~own] *= -1
+    assert not drawn().allclose(before)
 
 
 def test_a_bank_of_one_episode_gives_no_prior_and_no_nan():
