@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dejavla.backbones.base import CONTEXT, Backbone, Inputs, Layout
 from dejavla.backbones.words import Vocabulary
-from dejavla.nn.images import ConvStem
+from dejavla.nn.images import ConvStem, Keypoints, shift_at_random
 from dejavla.nn.layers import mlp, sinusoids, zero_linear
 from dejavla.nn.trunk import Block, Geometry, Stream
 from dejavla.settings import Count, Settings
@@ -33,8 +33,36 @@ class TinySettings(Settings):
     """Channels of the first convolution; they double twice."""
     grid: Count = 2
     """Each picture becomes this many tokens a side."""
+    keypoints: Count = 16
+    """Points tracked in each picture. They make one more token."""
+    shift: Annotated[float, Field(ge=0, lt=0.5)] = 0.03
+    """In training, the convolutions see each picture moved by up to this share of its side."""
     actions_per_token: Count = 4
     """Consecutive actions that share a token."""
+
+
+class _Eye(nn.Module):
+    """One camera's tokens: a grid of convolutional features, and its keypoints."""
+
+    def __init__(self, settings: TinySettings) -> None:
+        super().__init__()
+        self.grid, self.shift = settings.grid, settings.shift
+        self.cell = -(-_STEM_GRID // settings.grid)
+        channels = [settings.channels * factor for factor in (1, 2, 4)]
+        self.stem = ConvStem(channels, self.cell * self.grid)
+        self.cells = nn.Linear(self.cell**2 * channels[-1], settings.width)
+        self.keypoints = Keypoints(settings.keypoints)
+        self.places = mlp(2 * settings.keypoints, settings.width, settings.width)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """uint8 [B, size, size, 3] to [B, grid * grid + 1, W]."""
+        # Keypoints see the picture unmoved, as a shift would only blur what they measure.
+        points = self.places(self.keypoints(pictures))
+        if self.training:
+            pictures = shift_at_random(pictures, round(self.shift * pictures.shape[2]))
+        features = self.stem(pictures)  # [B, side, side, C]
+        cells = features.reshape(len(features), self.grid, self.cell, self.grid, -1).transpose(2, 3)
+        return torch.cat([self.cells(cells.reshape(len(features), self.grid**2, -1)), points[:, None]], dim=1)
 
 
 class Tiny(Backbone):
@@ -44,18 +72,14 @@ class Tiny(Backbone):
         super().__init__(settings, layout)
         robot, width = layout.robot, settings.width
         self.chunk = layout.chunk
-        self.grid = settings.grid
         self.actions_per_token = settings.actions_per_token
         geometry = Geometry(settings.layers, settings.heads, settings.head_size)
 
-        channels = [settings.channels * factor for factor in (1, 2, 4)]
-        self.cell = -(-_STEM_GRID // settings.grid)
-        self.stems = nn.ModuleList(ConvStem(channels, self.cell * self.grid) for _ in robot.cameras)
-        self.patches = nn.ModuleList(nn.Linear(self.cell**2 * channels[-1], width) for _ in robot.cameras)
+        self.eyes = nn.ModuleList(_Eye(settings) for _ in robot.cameras)
         self.vocabulary = Vocabulary(layout.instructions)
         self.words = nn.EmbeddingBag(len(self.vocabulary), width, padding_idx=0)
         self.state = mlp(robot.state_dim, width, width)
-        self.places = nn.Parameter(0.3 * torch.randn(len(robot.cameras) * self.grid**2 + 2, width))
+        self.places = nn.Parameter(0.3 * torch.randn(len(robot.cameras) * (settings.grid**2 + 1) + 2, width))
         self.reader = Stream(geometry, width, 3 * width, output=False)
 
         packed = settings.actions_per_token * robot.action_dim
@@ -72,11 +96,7 @@ class Tiny(Backbone):
     def context(self, inputs: Inputs) -> Block:
         state = self.state(inputs.state)[:, None]
         text = self.words(inputs.text)[:, None].to(state.dtype)
-        tokens = []
-        for camera, (stem, patches) in enumerate(zip(self.stems, self.patches, strict=True)):
-            features = stem(inputs.images[:, camera])  # [B, side, side, C]
-            cells = features.reshape(len(features), self.grid, self.cell, self.grid, -1).transpose(2, 3)
-            tokens.append(patches(cells.reshape(len(features), self.grid**2, -1)))
+        tokens = [eye(inputs.images[:, camera]) for camera, eye in enumerate(self.eyes)]
         joined = torch.cat([*tokens, text, state], dim=1) + self.places.to(state.dtype)
         return Block(CONTEXT, self.reader, joined[:, None])
 

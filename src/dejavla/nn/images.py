@@ -15,10 +15,24 @@ CELLS = GRID * GRID
 
 
 def to_planes(pictures: Tensor) -> Tensor:
-    """uint8 [..., height, width, 3] to float [all leading axes, 3, height, width] from 0 to 255."""
+    """uint8 [..., height, width, 3] to float [all leading axes, 3, height, width] from -2 to 2."""
     device = pictures.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-    return pictures.flatten(0, -4).permute(0, 3, 1, 2).to(dtype)
+    return pictures.flatten(0, -4).permute(0, 3, 1, 2).to(dtype).sub_(128).div_(64)
+
+
+def shift_at_random(pictures: Tensor, reach: int) -> Tensor:
+    """Move each picture of [B, height, width, 3] by up to `reach` pixels each way. Its borders wrap round."""
+    batch, _, width, _ = pictures.shape
+    values = pictures.flatten(1)
+    margin = 3 * reach * (width + 1)
+    # Rolled as one long row, a picture moves in a single copy.
+    ring = torch.cat([values[:, values.shape[1] - margin :], values, values[:, :margin]], dim=1)
+    down, right = torch.randint(2 * reach + 1, (2, batch), device=pictures.device)
+    moved = ring.unfold(1, values.shape[1], 3)[
+        torch.arange(batch, device=pictures.device), down * width + right
+    ]
+    return moved.view(pictures.shape)
 
 
 def shrink(pictures: Tensor, size: int) -> Tensor:
@@ -54,10 +68,34 @@ class ConvStem(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """uint8 [..., height, width, 3] to [..., grid, grid, C]."""
-        features = self.layers(to_planes(pictures).sub_(128).div_(64))
+        features = self.layers(to_planes(pictures))
         if features.shape[-1] != self.grid:
             features = nn.functional.adaptive_avg_pool2d(features, self.grid)
         return features.permute(0, 2, 3, 1).unflatten(0, pictures.shape[:-3])
+
+
+class Keypoints(nn.Module):
+    """Where in a picture each of several learned colour patterns lies, to a fraction of a pixel.
+
+    A few numbers cannot memorise a scene, so they find small objects where a deep stem learns the
+    demonstrations by heart.
+    """
+
+    def __init__(self, count: int, channels: int = 16) -> None:
+        super().__init__()
+        self.patterns = conv(3, channels, 4, 2)
+        self.mixture = nn.Parameter(0.35 * torch.randn(count, channels))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """uint8 [B, size, size, 3] to coordinates from -4 to 4, [B, 2 * count]."""
+        # Brightness varies far more than colour, and would hide it from a young filter.
+        weight = self.patterns.weight
+        weight = 3 * (weight - 0.9 * weight.mean(dim=1, keepdim=True))
+        found = nn.functional.conv2d(to_planes(pictures), weight, self.patterns.bias, 2, 1).relu_()
+        mixture = (2 * self.mixture).to(found.dtype).expand(len(found), -1, -1)
+        heat = torch.bmm(mixture, found.flatten(2)).softmax(dim=-1)  # [B, count, places]
+        line = torch.linspace(-4, 4, found.shape[-1], device=found.device)
+        return (heat @ torch.cartesian_prod(line, line)).flatten(1)
 
 
 class FrameDecoder(nn.Module):

@@ -27,7 +27,7 @@ class TrainSettings(PolicySettings):
     """Noise draws for each observation."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """Muon orthogonalises the updates of weight matrices, and leaves the rest to AdamW."""
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 3e-3
     """The peak rate, which falls in a straight line to zero."""
     warmup: Fraction = 0.03
     """Share of each stage over which the rate rises."""
@@ -35,8 +35,6 @@ class TrainSettings(PolicySettings):
     """Decoupled decay of weight matrices."""
     clip: Positive = 1.0
     """Largest gradient norm."""
-    shift: Annotated[float, Field(ge=0, lt=0.5)] = 0.03
-    """Pictures are moved at random by up to this share of their side."""
     trim_idle: bool = True
     """Skip the start of an episode while nothing moves, so that the policy does not learn to wait."""
     action_kinds: dict[str, ActionKind] = Field(default_factory=dict)

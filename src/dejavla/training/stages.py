@@ -30,7 +30,7 @@ def make_stages(
         raise UserError(
             f"The stages before the policy's take {early_share:.0%} of the run. Lower their shares."
         )
-    sampler = Sampler(model, settings.shift)
+    sampler = Sampler(model)
 
     def begin() -> None:
         for method in model.methods:
