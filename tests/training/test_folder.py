@@ -83,11 +83,14 @@ def test_damaged_data_is_named_before_any_run_is_touched(data, run, tmp_path, pa
     assert contents(run) == before
 
 
-def test_a_camera_without_any_video_is_left_out_with_a_note(data, tmp_path, capsys):
+def test_a_camera_without_any_video_is_left_out_only_when_asked(data, tmp_path):
     partial = shutil.copytree(data, tmp_path / "partial")
-    min(partial.glob(VIDEO)).unlink()
-    assert dejavla.load(train_small(partial, tmp_path / "run", **QUICK)).cameras == ("top",)
-    assert "'wrist'" in capsys.readouterr().err.partition("Training")[0]
+    (lost := min(partial.glob(VIDEO))).unlink()
+    with pytest.raises(dejavla.UserError, match=f"'wrist'.*{lost.name}.*--cameras top"):
+        train_small(partial, tmp_path / "run", **QUICK)
+    with pytest.raises(dejavla.UserError, match="--cameras names"):
+        train_small(partial, tmp_path / "run", cameras=["wrist"], **QUICK)
+    assert dejavla.load(train_small(partial, tmp_path / "run", cameras=["top"], **QUICK)).cameras == ("top",)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from dejavla.backbones import Layout
 from dejavla.backbones.scaling import Scaling
 from dejavla.console import say
-from dejavla.data import cache_folder, cache_frames, idle_starts, infer_robot, open_dataset
+from dejavla.data import Dataset, cache_folder, cache_frames, idle_starts, infer_robot, open_dataset
 from dejavla.errors import UserError
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.schema import Episode, Picture, Robot
@@ -35,19 +35,44 @@ def open_demonstrations(sources: Sequence[str | Path], settings: TrainSettings) 
     for dataset in datasets:
         for problem in dataset.problems:
             say(f"Note on {dataset.source}: {problem}")
-        if not dataset.cameras:
-            raise UserError(f"{dataset.source} has no pictures, which a policy needs. Restore its videos.")
-        for what in ("cameras", "state_names", "action_names", "fps"):
+        for what in ("state_names", "action_names", "fps"):
             ours, theirs = getattr(first, what), getattr(dataset, what)
-            if (set(ours) != set(theirs)) if what == "cameras" else (ours != theirs):
+            if ours != theirs:
                 raise UserError(
                     f"The datasets differ in their {what.replace('_', ' ')}: {first.source} has {ours}, "
                     f"{dataset.source} has {theirs}. Train them separately."
                 )
+    cameras, *others = (_cameras(dataset, settings.cameras) for dataset in datasets)
+    if any(set(theirs) != set(cameras) for theirs in others):
+        raise UserError(
+            f"The datasets differ in their cameras: {[cameras, *others]}. Choose some with --cameras."
+        )
+    robot = replace(infer_robot(first, settings.action_kinds), cameras=cameras)
     episodes = [episode for dataset in datasets for episode in dataset]
-    return Demonstrations(
-        tuple(dataset.source for dataset in datasets), infer_robot(first, settings.action_kinds), episodes
-    )
+    return Demonstrations(tuple(dataset.source for dataset in datasets), robot, episodes)
+
+
+def _cameras(dataset: Dataset, chosen: tuple[str, ...]) -> tuple[str, ...]:
+    """The chosen cameras, or all. A camera whose files are lost is never dropped unasked."""
+    if not dataset.cameras:
+        raise UserError(f"{dataset.source} has no pictures, which a policy needs. Restore its videos.")
+    if not set(chosen) <= set(dataset.cameras):
+        raise UserError(
+            f"--cameras names {chosen}, but {dataset.source} has pictures from {dataset.cameras}."
+        )
+
+    def letters(camera: str) -> str:
+        return "".join(filter(str.isalnum, camera.casefold()))
+
+    # One declared under a second spelling, such as egoview beside ego_view, has lost nothing.
+    present = set(map(letters, dataset.cameras))
+    for camera, clip in dataset[0].clips.items():
+        if not chosen and letters(camera) not in present:
+            raise UserError(
+                f"The camera {camera!r} is declared, but its files are missing, such as {clip.path}. "
+                f"Restore them, or train without it: --cameras {' '.join(dataset.cameras)}"
+            )
+    return tuple(dict.fromkeys(chosen)) or dataset.cameras
 
 
 def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> set[str]:

@@ -35,6 +35,8 @@ class TrainSettings(PolicySettings):
     """Decoupled decay of weight matrices."""
     clip: Positive = 1.0
     """Largest gradient norm."""
+    cameras: tuple[str, ...] = ()
+    """The cameras to train on. By default, all."""
     trim_idle: bool = True
     """Skip the start of an episode while nothing moves, so that the policy does not learn to wait."""
     action_kinds: dict[str, ActionKind] = Field(default_factory=dict)
