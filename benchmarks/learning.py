@@ -2,7 +2,8 @@
 
     python benchmarks/learning.py [--work DIR] [--real-arm DATA] [--only NAME ...]
 
-Finished trials are kept in results/learning.json and skipped; an unfinished one resumes from `work`.
+Each trial's figures replace those in results/learning.json. A trial that `work` holds is skipped or
+resumed, so measure a changed dejavla in a new folder.
 """
 
 import json
@@ -78,11 +79,11 @@ def main(
     }
     if real_arm:
         trials["real-arm"] = lambda: recorded(work, real_arm)
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     for name in only or trials:
-        if name not in results:
-            results[name] = trials[name]() | {"machine": machine()}
-            write_json(RESULTS, results)
+        if not (done := work / f"{name}.json").exists():
+            result = trials[name]() | {"machine": machine()}
+            write_json(RESULTS, json.loads(RESULTS.read_text()) | {name: result})
+            write_json(done, result)
 
 
 if __name__ == "__main__":

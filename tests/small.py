@@ -130,6 +130,7 @@ class Rig:
     def config(self) -> RunConfig:
         policy, training = self.settings.split()
         return RunConfig(
+            recorded_size=32,
             policy=policy,
             training=training,
             robot=self.corpus.layout.robot,

@@ -204,3 +204,12 @@ class TestSources:
     def test_a_folder_above_a_dataset_points_to_it(self, v2, tmp_path):
         with pytest.raises(UserError, match=f"inside it: {v2.path}"):
             open_dataset(tmp_path)
+
+
+def test_a_bad_episode_that_is_taken_out_of_the_table_no_longer_stops_the_others(v3, recordings):
+    actions = np.concatenate([recording.actions for recording in recordings])
+    actions[-1] = np.nan
+    v3.set_columns({"action": actions.tolist()})
+    table = v3.path / "meta/episodes/chunk-000/file-000.parquet"
+    pq.write_table(pq.read_table(table).slice(0, len(recordings) - 1), table)
+    assert [episode.index for episode in open_dataset(v3.path)] == list(range(len(recordings) - 1))

@@ -95,6 +95,7 @@ def test_a_dataset_is_replaced_only_on_request(v3, recordings):
     write_dataset(v3.path, episodes, robot_for(recordings[0]), overwrite=True)
     assert len(open_dataset(v3.path)) == 1
     assert list(v3.path.parent.iterdir()) == [v3.path]
+    assert not list(v3.path.glob(".*"))
 
 
 def test_other_folders_are_never_replaced(tmp_path, recordings):
@@ -130,6 +131,7 @@ write_dataset(sys.argv[1], episodes, infer_robot(data), overwrite=True)
     assert len(open_dataset(v3.path)) == 4
     write_dataset(v3.path, recordings[:1], robot_for(recordings[0]), overwrite=True)
     assert list(v3.path.parent.iterdir()) == [v3.path]
+    assert not list(v3.path.glob(".*"))
 
 
 @pytest.mark.parametrize(
@@ -153,3 +155,17 @@ def test_a_bad_episode_is_named_and_leaves_nothing(tmp_path, changes, message):
 def test_no_episodes(tmp_path):
     with pytest.raises(UserError, match="no episodes"):
         write_dataset(tmp_path / "data", [], DOT_ROBOT)
+
+
+def test_overwriting_keeps_the_users_other_files(v3, recordings):
+    (v3.path / "notes.txt").write_text("mine")
+    write_dataset(v3.path, recordings[:1], robot_for(recordings[0]), overwrite=True)
+    assert len(open_dataset(v3.path)) == 1
+    assert (v3.path / "notes.txt").read_text() == "mine"
+
+
+def test_the_working_directory_can_be_written_to(tmp_path, recordings, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_dataset(Path(), recordings, robot_for(recordings[0]))
+    assert len(open_dataset(".")) == len(recordings)
+    assert sorted(entry.name for entry in Path().iterdir()) == ["data", "meta", "videos"]

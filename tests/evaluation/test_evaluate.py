@@ -23,6 +23,7 @@ def save_constant_policy(path, move):
     """A run that needs no training: a policy stays within the demonstrated range, here one value."""
     config = RunConfig(
         policy=PolicySettings(method="flow", image_size=32),
+        recorded_size=32,
         training={},
         robot=ROBOT,
         instructions=("go near", "go far"),

@@ -49,6 +49,7 @@ def make_run(path, word="lift", instructions=None):
         cameras=(word,), state_names=(word,), actions=(ActionDimension(word, "absolute", 0),), fps=10
     )
     config = RunConfig(
+        recorded_size=32,
         policy=PolicySettings(method="flow"),
         training={"learning_rate": 0.00012345, "action_kinds": {word: "absolute"}},
         robot=robot,

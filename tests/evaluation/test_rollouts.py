@@ -1,6 +1,7 @@
 import io
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -21,7 +22,7 @@ NEAR, FAR = (Task("toy", name, Line) for name in ("near", "far"))
 class Scripted:
     """A policy that is its own controller. It looks once every four steps, as if it computed a chunk."""
 
-    image_size = 24
+    config = SimpleNamespace(recorded_size=24)
 
     def __init__(self, act, robot=ROBOT, cameras=("top",)):
         self.act, self.robot, self.cameras = act, robot, cameras

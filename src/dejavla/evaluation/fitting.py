@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 
 
 def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The environment's options: the policy's image size and control, unless `given` says otherwise."""
-    options: dict[str, Any] = {"image_size": policy.image_size}
+    """The environment's options: those that the policy's data had, unless `given` says otherwise."""
+    # Rendered small, pictures would be aliased where the resized ones of training were smooth.
+    options: dict[str, Any] = {"image_size": policy.config.recorded_size}
     if "control" in task.option_names:
         options["control"] = _control(policy.robot)
     options |= given

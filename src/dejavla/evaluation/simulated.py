@@ -16,10 +16,12 @@ from dejavla.evaluation.rates import by_task, summarise
 from dejavla.evaluation.rollouts import Rollout, Trial, roll_out
 from dejavla.evaluation.videos import film, worth_filming
 from dejavla.policy import Policy, load
+from dejavla.policy.hardware import pick_device
 from dejavla.sim.catalog import find_tasks
 from dejavla.sim.workers import Workers
 
 _AHEAD = 64  # Results are small, and a short queue would let cores idle behind one long episode.
+_GPU_WORKERS = 8  # Each holds a context and a copy of the policy on the card.
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,12 @@ def score_in_env(
     execute: int | None,
 ) -> tuple[dict[str, Any], list[Clip]]:
     began = time.perf_counter()
-    trials = _plan(load(run, device=device), suite, episodes, seed, options)
-    with Workers(at_most=len(trials)) as workers, progress_bar() as bar:
+    trials = _plan(load(run, device="cpu"), suite, episodes, seed, options)
+    on_cpu = pick_device(device).type == "cpu"
+    with (
+        Workers(at_most=len(trials) if on_cpu else min(len(trials), _GPU_WORKERS)) as workers,
+        progress_bar() as bar,
+    ):
         play = partial(_roll_out_in_worker, run=run.resolve(), device=device, execute=execute)
         rollouts = list(
             bar.track(workers.map(play, trials, ahead=_AHEAD), len(trials), description="Rollouts")

@@ -18,7 +18,7 @@ from dejavla.backbones.scaling import Scaling
 from dejavla.errors import UserError
 from dejavla.policy.settings import PolicySettings
 from dejavla.schema import Robot
-from dejavla.settings import Settings
+from dejavla.settings import Count, Settings
 
 FORMAT_VERSION = 1
 
@@ -28,6 +28,7 @@ class RunConfig(Settings):
     policy: PolicySettings
     training: dict[str, Any]  # The remaining flags of `dejavla train`.
     robot: Robot
+    recorded_size: Count  # The height of the first camera's pictures in the data.
     instructions: tuple[str, ...]
     data: tuple[str, ...]
     trained: tuple[str, ...]  # Fingerprints of episodes.

@@ -90,6 +90,7 @@ def _configure(demonstrations: Demonstrations, settings: TrainSettings) -> RunCo
         policy=policy,
         training=training,
         robot=demonstrations.robot,
+        recorded_size=len(episodes[0].frame(demonstrations.robot.cameras[0], 0)),
         instructions=tuple(dict.fromkeys(episode.instruction for episode in episodes)),
         data=demonstrations.sources,
         trained=tuple(episode.fingerprint for episode in episodes if episode.fingerprint not in held_out),

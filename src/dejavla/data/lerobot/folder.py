@@ -10,13 +10,15 @@ from filelock import FileLock, Timeout
 from dejavla.data.lerobot.info import read_info
 from dejavla.errors import UserError
 
+_PARTS = ("meta", "data", "videos")  # Without the first, the others are no dataset.
+
 
 @contextmanager
 def replacing_dataset(folder: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Yield a folder to fill. It takes the place of `folder` only if the block ends well."""
+    """Yield a folder to fill. Its parts take the place of those in `folder` only if the block ends well."""
     target = folder.expanduser().resolve()
-    # Always the same name, so that the next attempt clears what a killed one left.
-    workspace = target.with_name(f".{target.name or 'root'}.partial")
+    # A folder that exists stays itself: it may be a mount point, or hold the user's other files.
+    workspace = (target if target.is_dir() else target.parent) / _workspace_name(target)
     draft, replaced = workspace / "new", workspace / "old"
     try:
         _require_room(target, overwrite)
@@ -29,8 +31,10 @@ def replacing_dataset(folder: Path, *, overwrite: bool) -> Iterator[Path]:
                 yield draft
                 _require_room(target, overwrite)  # Hours may have passed.
                 if target.exists():
-                    target.rename(replaced)
-                draft.rename(target)
+                    _move_parts(target, replaced, _PARTS)
+                    _move_parts(draft, target, _PARTS[::-1])
+                else:
+                    draft.rename(target)
             finally:
                 shutil.rmtree(workspace, ignore_errors=True)
     except Timeout as error:
@@ -43,8 +47,22 @@ def replacing_dataset(folder: Path, *, overwrite: bool) -> Iterator[Path]:
         ) from error
 
 
+def _workspace_name(target: Path) -> str:
+    """Always the same, so that the next attempt clears what a killed one left."""
+    return f".{target.name}.partial"
+
+
+def _move_parts(source: Path, destination: Path, parts: tuple[str, ...]) -> None:
+    destination.mkdir(exist_ok=True)
+    for part in parts:
+        if (source / part).exists():
+            (source / part).rename(destination / part)
+
+
 def _require_room(folder: Path, overwrite: bool) -> None:
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if not folder.exists() or (
+        folder.is_dir() and all(it.name == _workspace_name(folder) for it in folder.iterdir())
+    ):
         return
     try:
         read_info(folder)

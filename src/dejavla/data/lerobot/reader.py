@@ -34,7 +34,9 @@ def read_lerobot(root: Path, source: str) -> Dataset:
         columns = pq.read_schema(first_file).names
     state, action = _vector_columns(first_file, columns)
     cameras, camera_problems = _find_cameras(catalogue, list(places), columns)
-    layout = Layout(catalogue=catalogue, state=state, action=action, cameras=cameras)
+    layout = Layout(
+        catalogue=catalogue, state=state, action=action, cameras=cameras, episodes=frozenset(places)
+    )
     files = {it.path: DataFile(it.path, layout, None if info.shares_files else n) for n, it in places.items()}
     loaders = [partial(files[place.path].episode, index) for index, place in places.items()]
     declared_actions, robot_problems = _declared_actions(root / ROBOT_FILE, layout, loaders[0])

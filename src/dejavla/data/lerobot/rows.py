@@ -36,6 +36,7 @@ class Layout:
     state: Column
     action: Column
     cameras: tuple[str, ...]
+    episodes: frozenset[int]  # Those to read. A file may hold the rows of others too.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,11 @@ class DataFile:
             groups = zip(indices.tolist(), np.split(order, starts[1:]), strict=True)
             frames = integers(table, "frame_index") if "frame_index" in table.column_names else order * 0
             table = table.combine_chunks()
-            return {index: self._episode(index, table, _in_order(rows, frames)) for index, rows in groups}
+            return {
+                index: self._episode(index, table, _in_order(rows, frames))
+                for index, rows in groups
+                if index in self.layout.episodes
+            }
 
     def _episode(self, index: int, table: pa.Table, row_numbers: NDArray[np.int64]) -> StoredEpisode:
         catalogue, rows = self.layout.catalogue, table.take(row_numbers)
