@@ -1,5 +1,7 @@
-"""Writes that a kill cannot leave half done."""
+"""Writes that a kill cannot leave half done, and pictures as text that JSON can hold."""
 
+import base64
+import io
 import json
 import os
 import re
@@ -7,6 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+PNG_ADDRESS = "data:image/png;base64,"
 
 
 @contextmanager
@@ -34,3 +42,15 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def png_text(picture: NDArray[np.uint8]) -> str:
+    """A picture [height, width, 3] as a PNG file in base64."""
+    encoded = io.BytesIO()
+    Image.fromarray(picture).save(encoded, "PNG")
+    return base64.b64encode(encoded.getvalue()).decode()
+
+
+def png_address(picture: NDArray[np.uint8]) -> str:
+    """The same as an address that a browser shows, and that can be told from other text."""
+    return PNG_ADDRESS + png_text(picture)

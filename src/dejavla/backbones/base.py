@@ -26,6 +26,7 @@ class Layout:
     instructions: tuple[str, ...]  # Those seen in training; a task is a position in this list.
     image_size: int
     chunk: int
+    labels: tuple[str, ...] = ()  # Those of the data's segments.
 
 
 class Inputs(NamedTuple):

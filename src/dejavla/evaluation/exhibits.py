@@ -1,15 +1,11 @@
 """The methods' exhibits as a file of the run, so that the report can be drawn again without the data."""
 
-import base64
-import io
 from collections.abc import Sequence
 from typing import Any
 
-from PIL import Image
-
-from dejavla.files import write_json
+from dejavla.files import png_text, write_json
 from dejavla.policy import Run
-from dejavla.schema import Exhibit, Gallery, Picture
+from dejavla.schema import Exhibit, Gallery
 
 
 def save_exhibits(run: Run, exhibits: Sequence[Exhibit]) -> None:
@@ -19,14 +15,8 @@ def save_exhibits(run: Run, exhibits: Sequence[Exhibit]) -> None:
 def _plain(exhibit: Exhibit) -> dict[str, Any]:
     text = {"title": exhibit.title, "caption": exhibit.caption}
     if isinstance(exhibit, Gallery):
-        rows = {label: [_png(picture) for picture in pictures] for label, pictures in exhibit.rows.items()}
+        rows = {label: [png_text(picture) for picture in pictures] for label, pictures in exhibit.rows.items()}
         return {"kind": "gallery", **text, "columns": list(exhibit.columns), "rows": rows}
     curves = {name: [round(float(value), 4) for value in values] for name, values in exhibit.curves.items()}
     events = {name: [bool(flag) for flag in flags] for name, flags in exhibit.events.items()}
     return {"kind": "timeline", **text, "curves": curves, "events": events}
-
-
-def _png(picture: Picture) -> str:
-    encoded = io.BytesIO()
-    Image.fromarray(picture).save(encoded, "PNG")
-    return base64.b64encode(encoded.getvalue()).decode()

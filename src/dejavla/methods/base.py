@@ -1,6 +1,7 @@
 """What a method may contribute. The trainer and the controller know methods only through this file.
 
-Axes: B batch, V cameras, H chunk length, A action width, T and W a stream's tokens and width.
+Axes: B batch, G noise draws, V cameras, H chunk length, A action width, D a channel's width, T and W a
+stream's tokens and width.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,9 +14,9 @@ from torch import Tensor, nn
 
 from dejavla.backbones.base import Backbone, Inputs, Layout
 from dejavla.backbones.scaling import Scaling
-from dejavla.methods.corpus import Corpus, Rows
-from dejavla.nn.trunk import Block
-from dejavla.schema import Exhibit, Floats, Picture
+from dejavla.methods.corpus import Corpus, Flags, Rows
+from dejavla.nn.trunk import Block, Cache
+from dejavla.schema import Exhibit, Floats
 from dejavla.settings import Settings
 
 # Scalars by name. Those whose name starts with "loss" are summed and minimised; all are logged.
@@ -35,9 +36,10 @@ class Sample(NamedTuple):
 class Contribution:
     """What a method adds to one pass of the policy."""
 
+    prefix: Cache = field(default_factory=dict)  # Blocks that have run. The context and the actions read them.
     blocks: Sequence[Block] = ()  # They run beside the context, and the actions read them.
     shift: Tensor | None = None  # [B, H, A], added to the flow's source.
-    action_bias: Tensor | None = None  # [B, T, W], added to the action tokens.
+    action_bias: Tensor | None = None  # [B, T or 1, W], added to the action tokens.
     chunk: Tensor | None = None  # [B, H, A], executed in place of a sampled chunk.
     kept: Mapping[str, Tensor] = field(default_factory=dict)  # For the method's own losses.
 
@@ -71,12 +73,22 @@ class Recall:
     def executed(self, actions: Floats) -> None:
         """Told of every executed action [steps, A], in order and in the data's own units."""
 
-    def see(self, step: int, images: Picture) -> None:
-        """Shown the cameras [V, size, size, 3] at every multiple of the method's `frame_stride`."""
+    def see(self, moment: Moment) -> None:
+        """Shown the present at every multiple of the method's `frame_stride`, from step 0 on."""
 
     def recall(self, moment: Moment) -> tuple[Any, dict[str, Any]]:
-        """What `Method.recall` gives for this step, as a batch of one, and plain values for the trace."""
+        """What `Method.recall` gives for this step, as a batch of one, and plain values for the trace.
+
+        A picture goes into the trace as `files.png_address` gives it, and holds until the next of its name.
+        """
         return None, {}
+
+    def review(self, channel: Floats) -> int | None:
+        """Shown its channel [H, D] of the new chunk. To end the chunk early, say how many actions may run.
+
+        The others are replaced by holding still. With 0, the robot holds still until the next chunk is due.
+        """
+        return None
 
 
 # Runs the policy's first pass on rows of a corpus: the sample, and each block's output.
@@ -88,6 +100,7 @@ class Method(nn.Module):
     name: ClassVar[str]  # Its folder's name, and its key in `Inputs.recalled` and `Sample.targets`.
     has_state = False  # Whether its actions depend on the episode so far.
     frame_stride: int | None = None  # Set if it remembers pictures.
+    channel_width = 0  # Numbers for each step of a chunk that are denoised together with its action.
 
     def __init__(self, settings: Any, layout: Layout, backbone: Backbone) -> None:
         super().__init__()
@@ -107,6 +120,14 @@ class Method(nn.Module):
     def prepare(self, corpus: Corpus) -> None:
         """Fill the corpus's columns, once the method's own stages are done."""
 
+    def choose_rows(self, corpus: Corpus, rows: Rows, random: np.random.Generator) -> Rows:
+        """The rows [B] of a policy update, given those that would be drawn otherwise."""
+        return rows
+
+    def rewrite(self, corpus: Corpus, rows: Rows, chunk: Floats, valid: Flags) -> tuple[Floats, Flags]:
+        """The scaled actions to learn [B, H, A], and which of them count [B, H]."""
+        return chunk, valid
+
     def recall(self, corpus: Corpus, rows: Rows, random: np.random.Generator | None) -> Any:
         """What it would remember at these rows. `random` is given when the sample may be perturbed."""
 
@@ -115,6 +136,23 @@ class Method(nn.Module):
 
     def contribute(self, inputs: Inputs, backbone: Backbone) -> Contribution:
         return Contribution()
+
+    def channel_targets(self, sample: Sample) -> Tensor:
+        """The clean channel [B, H, D]. Only a method with a `channel_width` is asked, as for the next two."""
+        raise NotImplementedError
+
+    def embed_channel(self, contribution: Contribution, noisy: Tensor, time: Tensor) -> Block:
+        """The noisy channel [B, G, H, D] at flow times [B, G], as a block. It reads all that the actions do,
+        and the two read each other. Its loss takes the block's name."""
+        raise NotImplementedError
+
+    def read_channel(self, hidden: Tensor) -> Tensor:
+        """That block's output [B, G, T, W] to its estimate of the clean channel, float32 [B, G, H, D]."""
+        raise NotImplementedError
+
+    def training_blocks(self, sample: Sample, contribution: Contribution) -> Sequence[Block]:
+        """Blocks that run only for their losses. Nothing reads them, so they may hold the future."""
+        return ()
 
     def figures(
         self, sample: Sample, contribution: Contribution, outputs: Mapping[str, Tensor], progress: float

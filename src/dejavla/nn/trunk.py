@@ -6,7 +6,7 @@ observation.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -128,6 +128,27 @@ def run_trunk(blocks: Sequence[Block], cache: Cache | None = None) -> tuple[dict
         if block.stream.output
     }
     return outputs, known
+
+
+def run_after(block: Block, earlier: KeyValues | None) -> tuple[Tensor, KeyValues]:
+    """Run a block of one group as the continuation of `earlier`, all of which it sees.
+
+    Returns its output [B, T, W], and the keys and values of both together.
+    """
+    cache = {} if earlier is None else {f"earlier {block.name}": earlier}
+    outputs, known = run_trunk([replace(block, reads=tuple(cache))], cache)
+    joined = known[block.name]
+    if earlier is not None:
+        keys = [torch.cat(pair, dim=2) for pair in zip(earlier.keys, joined.keys, strict=True)]
+        values = [torch.cat(pair, dim=2) for pair in zip(earlier.values, joined.values, strict=True)]
+        joined = KeyValues(1, earlier.length + joined.length, None, keys, values)
+    return outputs[block.name][:, 0], joined
+
+
+def causal_mask(spans: int, length: int, device: torch.device) -> Tensor:
+    """bool [T, T] for so many spans of `length` tokens. A span sees itself and those before it."""
+    span = torch.arange(spans * length, device=device) // length
+    return span[:, None] >= span
 
 
 def _mask(block: Block, sources: Sequence[KeyValues]) -> Tensor | None:

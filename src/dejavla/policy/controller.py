@@ -15,6 +15,7 @@ from dejavla.backbones.scaling import Scaling
 from dejavla.backbones.words import nearest_instruction
 from dejavla.errors import UserError
 from dejavla.methods.base import Moment
+from dejavla.methods.holding import hold_still
 from dejavla.policy.hardware import computing_in
 from dejavla.policy.model import Model
 from dejavla.policy.observation import check_keys, read_numbers, read_pictures, read_state
@@ -44,6 +45,7 @@ class Controller:
             (0, self._layout.robot.action_dim), np.float32
         )  # Actions from `_now` on.
         self._replan_at = 0
+        self._previous: Floats | None = None  # The latest executed action [A], if a method has state.
 
     def step(self, observation: Observation) -> Floats:
         """The action [A] for this control step. Call it once per step."""
@@ -109,12 +111,13 @@ class Controller:
 
         self._now, self._plan = now, self._plan[elapsed:]
         if len(executed):
+            self._previous = executed[-1]
             for recall in self._recalls:
                 recall.executed(executed)
         if watchers and pictures is not None:
             with torch.inference_mode(), computing_in(self._dtype, self._model.device):
                 for recall in watchers:
-                    recall.see(now, pictures)
+                    recall.see(self._moment(now, state, pictures))
         return state, pictures
 
     def _executed(self, observation: Observation, elapsed: int) -> Floats:
@@ -142,6 +145,9 @@ class Controller:
             )
         return due == now
 
+    def _moment(self, now: int, state: Floats, pictures: Picture | None) -> Moment:
+        return Moment(step=now, state=state, images=torch.from_numpy(pictures).to(self._model.device))
+
     def _noise(self, count: int) -> torch.Tensor:
         return torch.randn(
             count, self._layout.chunk, self._layout.robot.action_dim, generator=self._generator
@@ -151,18 +157,31 @@ class Controller:
         model, device = self._model, self._model.device
         trace: dict[str, Any] = {"step": now}
         with torch.inference_mode(), computing_in(self._dtype, device):
-            moment = Moment(step=now, state=state, images=torch.from_numpy(pictures).to(device))
+            moment = self._moment(now, state, pictures)
             recalled = {}
             for method, recall in zip(model.methods, self._recalls, strict=True):
                 recalled[method.name], notes = recall.recall(moment)
                 trace |= notes
             scaled_state = torch.from_numpy(self._scaling.state.apply(state)).to(device)
             inputs = Inputs(moment.images[None], scaled_state[None], self._text, recalled)
+            for_channels = torch.randn(*noise.shape[:2], sum(model.widths[1:]), generator=self._generator)
+            noise = torch.cat([noise, for_channels], dim=-1)
             scaled = model.sample(inputs, noise.to(device)[None])[0].cpu().numpy()
         if not np.isfinite(scaled).all():
             raise UserError(
                 "The policy gave actions that are not finite: its weights are damaged. Train it again."
             )
-        chunks = self._scaling.restore_chunk(scaled, state)
-        self.trace, self._plan, self._replan_at = trace, chunks[0].copy(), now + self._execute
+        actions, *channels = np.split(scaled, np.cumsum(model.widths)[:-1], axis=-1)
+        chunks = self._scaling.restore_chunk(actions, state)
+        running = self._end_early(chunks, channels) or self._execute
+        self.trace, self._plan, self._replan_at = trace, chunks[0].copy(), now + min(running, self._execute)
         return chunks
+
+    def _end_early(self, chunks: Floats, channels: list[Floats]) -> int | None:
+        """How many actions the methods let run. The others in `chunks` [G, H, A] become holding still."""
+        limits = [recall.review(channel[0]) for recall, channel in zip(self._recalls, channels, strict=True)]
+        limit = min((limit for limit in limits if limit is not None), default=None)
+        if limit is not None:
+            previous = chunks[:, max(limit - 1, 0)] if limit or self._previous is None else self._previous
+            chunks[:, limit:] = hold_still(self._layout.robot, previous)[..., None, :]
+        return limit

@@ -30,6 +30,7 @@ class RunConfig(Settings):
     robot: Robot
     recorded_size: Count  # The height of the first camera's pictures in the data.
     instructions: tuple[str, ...]
+    labels: tuple[str, ...] = ()  # Of the data's segments.
     data: tuple[str, ...]
     trained: tuple[str, ...]  # Fingerprints of episodes.
     held_out: tuple[str, ...]
@@ -38,7 +39,7 @@ class RunConfig(Settings):
     def layout(self) -> Layout:
         policy = self.policy
         return Layout(
-            robot=self.robot, instructions=self.instructions, image_size=policy.image_size, chunk=policy.chunk
+            robot=self.robot, instructions=self.instructions, image_size=policy.image_size, chunk=policy.chunk, labels=self.labels,
         )
 
     def to_json(self) -> dict[str, Any]:

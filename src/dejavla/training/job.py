@@ -92,6 +92,7 @@ def _configure(demonstrations: Demonstrations, settings: TrainSettings) -> RunCo
         robot=demonstrations.robot,
         recorded_size=len(episodes[0].frame(demonstrations.robot.cameras[0], 0)),
         instructions=tuple(dict.fromkeys(episode.instruction for episode in episodes)),
+        labels=tuple(dict.fromkeys(segment.label for episode in episodes for segment in episode.segments)),
         data=demonstrations.sources,
         trained=tuple(episode.fingerprint for episode in episodes if episode.fingerprint not in held_out),
         held_out=tuple(episode.fingerprint for episode in episodes if episode.fingerprint in held_out),
@@ -102,7 +103,7 @@ def _same_data(config: RunConfig, demonstrations: Demonstrations) -> RunConfig:
     now = _configure(demonstrations, TrainSettings.of_run(config))
     if any(
         getattr(now, part) != getattr(config, part)
-        for part in ("trained", "held_out", "instructions", "robot")
+        for part in ("trained", "held_out", "instructions", "labels", "robot")
     ):
         raise UserError(
             f"The run began on other episodes than these, from {', '.join(config.data)}. "

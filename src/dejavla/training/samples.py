@@ -25,6 +25,8 @@ class Sampler:
             {method.name: method.recall(corpus, rows, random) for method in self._methods},
         )
         chunk, valid = corpus.chunk(rows)
+        for method in self._methods:
+            chunk, valid = method.rewrite(corpus, rows, chunk, valid)
         targets = {method.name: method.targets(corpus, rows) for method in self._methods}
         return Sample(inputs, torch.from_numpy(chunk), torch.from_numpy(valid), targets)
 

@@ -38,9 +38,10 @@ def make_stages(
                 method.prepare(corpus)
 
     def draw(random: np.random.Generator, update: int) -> Sample:
-        return sampler.sample(
-            trained, rows_of_update(trained, update, settings.batch_size, settings.seed), random
-        )
+        rows = rows_of_update(trained, update, settings.batch_size, settings.seed)
+        for method in model.methods:
+            rows = method.choose_rows(trained, rows, random)
+        return sampler.sample(trained, rows, random)
 
     def figures(sample: Sample, progress: float) -> Figures:
         return model.figures(sample, settings.draws, progress)

@@ -1,0 +1,14 @@
+"""Holding still, which means something else for each kind of action."""
+
+import numpy as np
+
+from dejavla.schema import Floats, Robot
+
+
+def hold_still(robot: Robot, previous: Floats) -> Floats:
+    """The action [..., A] that keeps the robot where the `previous` action [..., A] sent it.
+
+    Zero would slam a position-controlled joint, and repeating a velocity would keep the joint moving.
+    """
+    relative = np.array([action.kind in ("delta", "velocity") for action in robot.actions])
+    return np.where(relative, np.float32(0), previous)
