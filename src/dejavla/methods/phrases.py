@@ -1,0 +1,40 @@
+"""A closed set of sentences, embedded by their words, so that similar ones share what is learned."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from dejavla.backbones.words import Vocabulary
+from dejavla.nn.layers import zero_linear
+
+
+class Phrases(nn.Module):
+    """Sentences are told by their position. The one after the last is blank, and embeds as zeros."""
+
+    terms: Tensor
+
+    def __init__(self, sentences: Sequence[str], width: int) -> None:
+        super().__init__()
+        self.blank = len(sentences)
+        listed = [*sentences, ""]
+        vocabulary = Vocabulary(listed)
+        self.register_buffer("terms", vocabulary.encode(listed), persistent=False)
+        self.words = nn.EmbeddingBag(len(vocabulary), width, padding_idx=0)
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        """int64 [...] to [..., width]."""
+        bags = self.words(self.terms[numbers.flatten()])
+        return nn.functional.layer_norm(bags, bags.shape[-1:]).view(*numbers.shape, -1)
+
+
+class PhraseScores(nn.Module):
+    """Logits over the sentences and the blank one."""
+
+    def __init__(self, sentences: Sequence[str], width: int) -> None:
+        super().__init__()
+        self.phrases = Phrases(sentences, width)
+        self.query = zero_linear(width, width)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """[..., width] to float32 [..., sentences + 1]."""
+        return (self.query(hidden) @ self.phrases.words(self.phrases.terms).T).float()
