@@ -1,0 +1,61 @@
+"""The memory of a running episode: real frames only, and a bounded number of them.
+
+Axes: K records, N = 8 frames, D a frame's width.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dejavla.methods.mapwam.planners import Records, dropped_records
+from dejavla.methods.mapwam.planning import Planning
+from dejavla.methods.mapwam.segments import FRAMES, record_steps
+from dejavla.nn.trunk import KeyValues
+
+
+class Memory:
+    def __init__(self, planning: Planning, task: int, first: Tensor) -> None:
+        """`first` [D] is the frame of step 0."""
+        self._planning, self._settings = planning, planning.settings
+        self.finished = 0
+        self.records = Records(
+            first.expand(1, 1, FRAMES, -1),
+            torch.tensor([[planning.done]], device=first.device),
+            torch.tensor([task], device=first.device),
+        )
+        self.pending = {0: first}  # The frames since the latest record, by step.
+        self.language_keys: KeyValues | None = None
+        self.visual_keys: KeyValues | None = None
+
+    def file(self, label: Tensor, start: int, stop: int) -> None:
+        """Make a record of the segment that has just ended, under its label [1]."""
+        steps = record_steps(np.array(start), np.array(stop), self._settings.stride).tolist()
+        frames = torch.stack([self.pending[step] for step in steps])
+        self.pending = {steps[-1]: frames[-1]}
+
+        capacity = self._settings.capacity
+        dropped = dropped_records(self.finished + 1, capacity) - dropped_records(self.finished, capacity)
+        self.finished += 1
+        if dropped or not self._settings.kv_cache:
+            self.language_keys = self.visual_keys = None
+
+        def grown(held: Tensor, new: Tensor) -> Tensor:
+            return torch.cat([held[:, :1], held[:, 1 + dropped :], new[:, None]], dim=1)
+
+        held = self.records
+        self.records = Records(grown(held.frames, frames[None]), grown(held.labels, label), held.task)
+
+    def next_label(self) -> Tensor:
+        """int64 [1]. Ask once for each record."""
+        logits, self.language_keys = self._planning.language(self.records, self.language_keys)
+        return self._planning.choose_labels(logits[:, -1], self.records.task, may_end=self.finished > 0)
+
+    def next_plan(self, label: Tensor, generator: torch.Generator) -> Tensor | None:
+        """[1, N, D], if there is a visual planner. Ask at most once for each record."""
+        planner = self._planning.visual
+        if planner is None:
+            return None
+        if self._settings.visual_memory:
+            _, self.visual_keys = planner.remember(self.records, self.visual_keys)
+        noise = torch.randn(self.records.frames[:, 0].shape, generator=generator).to(label.device)
+        return planner.plan_next(self.records, self.visual_keys, label, noise)

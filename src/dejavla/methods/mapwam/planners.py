@@ -1,0 +1,161 @@
+"""Memory, and the two planners that read it.
+
+Memory is a list of records. Record 0 is the episode's first frame, repeated, with a blank label; each later
+one is a finished segment. Slot k is the moment after record k, and what is planned there sees records 0 to k.
+
+Axes: B batch, K records, N = 8 frames, D a frame's width, n tokens of a record, W a planner's width, L labels.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dejavla.methods.frames import FrameEncoder
+from dejavla.methods.mapwam.clips import FRAMES_PER_TOKEN, ClipDenoiser, ClipEncoder
+from dejavla.methods.mapwam.segments import FRAMES
+from dejavla.methods.mapwam.settings import MaPWAMSettings
+from dejavla.methods.phrases import Phrases, PhraseScores
+from dejavla.nn import flow
+from dejavla.nn.layers import sinusoids
+from dejavla.nn.trunk import Block, Geometry, KeyValues, Stream, causal_mask, run_after
+
+TOKENS = FRAMES // FRAMES_PER_TOKEN
+_HEADS = 4
+
+
+class Records(NamedTuple):
+    frames: Tensor  # [B, K, N, D]
+    labels: Tensor  # int64 [B, K]
+    task: Tensor  # int64 [B]
+
+
+def dropped_records(finished: int, capacity: int) -> int:
+    """How many of so many finished segments are forgotten.
+
+    Half the capacity goes at once, so memory is seldom encoded afresh, and training sees the same windows.
+    """
+    half = capacity // 2
+    return -(-max(finished - capacity, 0) // half) * half
+
+
+class _Planner(nn.Module):
+    def __init__(
+        self, settings: MaPWAMSettings, frames: FrameEncoder, labels: Sequence[str], tasks: Sequence[str]
+    ) -> None:
+        super().__init__()
+        self.settings, width = settings, settings.planner_width
+        self.clips = ClipEncoder(frames.width, TOKENS, width)
+        self.label, self.task = Phrases(labels, width), Phrases(tasks, width)
+        self.counts = nn.Linear(2 * width, width)
+        self.stream = Stream(Geometry(settings.planner_layers, _HEADS, width // _HEADS), width, 3 * width)
+
+    def embed_counts(self, records: Records) -> Tensor:
+        """[B, K, W]: each record's place, and how often its label has come so far.
+
+        Attention takes a mean, in which three equal records look like four.
+        """
+        repeats = (records.labels[:, :, None] == records.labels[:, None]).tril().sum(dim=2)
+        places = torch.arange(repeats.shape[1], device=repeats.device).expand_as(repeats)
+        both = torch.stack([places, repeats], dim=-1).float()
+        return self.counts(sinusoids(both, self.stream.width, 2.5, 200.0).flatten(-2))
+
+    def embed_words(self, labels: Tensor, task: Tensor) -> Tensor:
+        """[B, K, W], at about the size of a clip's token."""
+        return (self.label(labels) + self.task(task)[:, None]) / 3
+
+    def embed_records(self, records: Records) -> Tensor:
+        """[B, K, n, W]."""
+        tokens = self.clips(records.frames)
+        told = self.embed_words(records.labels, records.task) + self.embed_counts(records)
+        return tokens + told[:, :, None].to(tokens.dtype)
+
+    def remember(self, records: Records, earlier: KeyValues | None = None) -> tuple[Tensor, KeyValues]:
+        """Encode the records that `earlier` lacks: their outputs [B, K, n, W], and the keys of all."""
+        tokens = self.embed_records(records)[:, earlier.length // TOKENS if earlier else 0 :]
+        mask = causal_mask(tokens.shape[1], TOKENS, tokens.device)
+        hidden, keys = run_after(
+            Block("memory", self.stream, tokens.flatten(1, 2)[:, None], mask=mask), earlier
+        )
+        return hidden.view(tokens.shape), keys
+
+
+class LanguagePlanner(_Planner):
+    """Names the next segment. The blank label stands for done."""
+
+    def __init__(
+        self, settings: MaPWAMSettings, frames: FrameEncoder, labels: Sequence[str], tasks: Sequence[str]
+    ) -> None:
+        super().__init__(settings, frames, labels, tasks)
+        self.scores = PhraseScores(labels, settings.planner_width)
+
+    def forward(self, records: Records, earlier: KeyValues | None = None) -> tuple[Tensor, KeyValues]:
+        """Logits [B, K, L + 1] at the slots that `earlier` lacks, and the keys of all records."""
+        if self.settings.keyframes == "last":
+            records = records._replace(frames=records.frames[:, :, -1:].expand_as(records.frames))
+        hidden, keys = self.remember(records, earlier)
+        return self.scores(hidden[:, :, -1]), keys
+
+
+class VisualPlanner(_Planner):
+    """Draws the frames that the next segment should pass through."""
+
+    def __init__(
+        self, settings: MaPWAMSettings, frames: FrameEncoder, labels: Sequence[str], tasks: Sequence[str]
+    ) -> None:
+        super().__init__(settings, frames, labels, tasks)
+        self.ends = ClipDenoiser(frames, TOKENS, 2 if settings.visual_memory else 1, settings.planner_width)
+
+    def forward(self, records: Records, labels: Tensor, noisy: Tensor, time: Tensor) -> Tensor:
+        """Estimate the clean changes [B, K, N, D] at every slot in one pass, given its label and time [B, K].
+
+        The sequence holds all records, then all noisy plans. A plan sees itself and the records up to its slot.
+        """
+        tokens = self._embed_plans(records, labels, noisy, time).flatten(1, 2)
+        length = tokens.shape[1]
+        earlier = causal_mask(labels.shape[1], TOKENS, labels.device)
+        mask = earlier & earlier.T
+        if self.settings.visual_memory:
+            tokens = torch.cat([self.embed_records(records).flatten(1, 2), tokens], dim=1)
+            mask = torch.cat([earlier.repeat(2, 1), torch.cat([torch.zeros_like(mask), mask])], dim=1)
+        hidden, _ = run_after(Block("plans", self.stream, tokens[:, None], mask=mask), None)
+        return self.ends.read(hidden[:, -length:].unflatten(1, (-1, TOKENS)), self._guides(records))
+
+    def plan_all(self, records: Records, labels: Tensor, noise: Tensor) -> Tensor:
+        """Plans [B, K, N, D] for every slot, from noise of that shape."""
+        changes = self._integrate(lambda noisy, time: self(records, labels, noisy, time), noise)
+        return records.frames[:, :, -1:] + changes
+
+    def plan_next(self, records: Records, keys: KeyValues | None, label: Tensor, noise: Tensor) -> Tensor:
+        """The plan [B, N, D] for the last slot, given its label [B] and the keys from `remember`."""
+        guides = self._guides(records)[:, -1:]
+
+        def estimate(noisy: Tensor, time: Tensor) -> Tensor:
+            tokens = self._embed_plans(records, label[:, None], noisy, time)
+            hidden, _ = run_after(Block("plan", self.stream, tokens), keys)
+            return self.ends.read(hidden[:, None], guides)
+
+        return records.frames[:, -1, -1:] + self._integrate(estimate, noise[:, None])[:, 0]
+
+    def _integrate(self, estimate: Callable[[Tensor, Tensor], Tensor], noise: Tensor) -> Tensor:
+        def velocity(noisy: Tensor, time: float) -> Tensor:
+            return flow.velocity_towards(estimate(noisy, noisy.new_full(noisy.shape[:2], time)), noisy, time)
+
+        return flow.integrate(velocity, noise, self.settings.plan_steps)
+
+    def _embed_plans(self, records: Records, labels: Tensor, noisy: Tensor, time: Tensor) -> Tensor:
+        """Tokens [B, slots, n, W] for the last so many slots."""
+        slots = labels.shape[1]
+        tokens = self.ends.embed(noisy, time, records.frames[:, -slots:, -1])
+        told = self.embed_words(labels, records.task)
+        if self.settings.visual_memory:
+            told = told + self.embed_counts(records)[:, -slots:]
+        return tokens + told[:, :, None].to(tokens.dtype)
+
+    def _guides(self, records: Records) -> Tensor:
+        """[B, K, guides, D]: the present frame at each slot and, with memory, the episode's first."""
+        present = records.frames[:, :, -1:]
+        if not self.settings.visual_memory:
+            return present
+        return torch.cat([present, present[:, :1].expand_as(present)], dim=2)

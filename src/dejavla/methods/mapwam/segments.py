@@ -1,0 +1,80 @@
+"""The segments of a corpus, and the frames that stand for one.
+
+Axes: M segments, E episodes, B batch, N = 8 frames of a record or a plan.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dejavla.methods.corpus import Corpus, Flags, Rows
+from dejavla.schema import Floats
+
+FRAMES = 8
+
+
+def record_steps(start: Rows, stop: Rows, stride: int) -> Rows:
+    """The steps [..., N] of the frames of segments [...], for training and live episodes alike.
+
+    They divide the segment evenly and end at `stop`, each moved back to a multiple of `stride`.
+    """
+    ahead = -(-np.arange(1, FRAMES + 1) * (stop - start)[..., None] // FRAMES)
+    return (start[..., None] + ahead) // stride * stride
+
+
+class Segments:
+    """They tile the drawable steps of every episode, and are numbered in the order of the corpus."""
+
+    def __init__(self, corpus: Corpus, boundaries: Sequence[Sequence[int]]) -> None:
+        """`boundaries` holds each episode's first step, its cuts and its length."""
+        self.counts: Rows = np.array([len(steps) - 1 for steps in boundaries])  # [E]
+        self.firsts: Rows = self.counts.cumsum() - self.counts  # [E]
+        self.episode: Rows = np.repeat(np.arange(len(boundaries)), self.counts)  # [M], as are the rest.
+        self.start: Rows = np.concatenate([steps[:-1] for steps in boundaries])
+        self.stop: Rows = np.concatenate([steps[1:] for steps in boundaries])
+        self.task: Rows = corpus.tasks[self.episode]
+        self.place: Rows = np.arange(len(self.start)) - self.firsts[self.episode]  # Within its episode.
+        self.is_last: Flags = self.place == self.counts[self.episode] - 1
+        self.origin: Rows = corpus.starts[self.episode]  # The row of its episode's step 0.
+        self.end: Rows = self.stop - self.is_last  # The step whose frame shows its outcome.
+        self._stop_rows = self.origin + self.stop
+        shares = 1 / np.bincount(self.task)[self.task]
+        self._cumulative = shares.cumsum() / shares.sum()
+        self.name(np.zeros_like(self.start))
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def name(self, labels: Rows) -> None:
+        """Give each segment its label."""
+        self.label: Rows = labels
+        self._kind = self.task * (labels.max() + 1) + labels
+        self._by_kind = self._kind.argsort(kind="stable")
+        self._sorted_kinds = self._kind[self._by_kind]
+
+    def at(self, rows: Rows) -> Rows:
+        """The segment of each row. Rows of an idle start count towards the first."""
+        return self._stop_rows.searchsorted(rows, side="right")
+
+    def progress(self, rows: Rows, ahead: Rows) -> Floats:
+        """How far the segment of each row [B] has come after `ahead` [K] more actions: [B, K], 0 to 1."""
+        chosen = self.at(rows)
+        done = (rows - self.origin[chosen] - self.start[chosen])[:, None] + ahead
+        return (done / (self.stop - self.start)[chosen, None]).clip(0, 1).astype(np.float32)
+
+    def plan_rows(self, chosen: Rows) -> Rows:
+        """The rows [..., N] that a true plan of the `chosen` [...] passes through."""
+        return self.origin[chosen][..., None] + record_steps(self.start[chosen], self.end[chosen], 1)
+
+    def draw(self, random: np.random.Generator, count: int) -> Rows:
+        """Tasks evenly, then their segments evenly, so that long segments do not starve short ones."""
+        return self._cumulative.searchsorted(random.random(count)).clip(max=len(self) - 1)
+
+    def draw_rows(self, random: np.random.Generator, count: int) -> Rows:
+        chosen = self.draw(random, count)
+        return self.origin[chosen] + random.integers(self.start[chosen], self.stop[chosen])
+
+    def draw_peers(self, random: np.random.Generator, chosen: Rows) -> Rows:
+        """For each of the `chosen`, any segment of the same task and label."""
+        low, high = (self._sorted_kinds.searchsorted(self._kind[chosen], side) for side in ("left", "right"))
+        return self._by_kind[random.integers(low, high)]

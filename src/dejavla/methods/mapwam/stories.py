@@ -1,0 +1,93 @@
+"""Demonstrations as the planners learn them: the records of an episode, and what was done after each.
+
+Axes: B batch, K records, N = 8 frames, D a frame's width.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dejavla.methods.base import Figures
+from dejavla.methods.corpus import Corpus, Rows
+from dejavla.methods.frames import FrameEncoder
+from dejavla.methods.mapwam.planners import LanguagePlanner, Records, VisualPlanner, dropped_records
+from dejavla.methods.mapwam.segments import Segments, record_steps
+from dejavla.methods.mapwam.settings import MaPWAMSettings
+from dejavla.nn import flow
+from dejavla.nn.layers import masked_mean
+
+_BOUNDARY_JITTER = 3  # Steps.
+_SMOOTHING = (
+    0.01  # Of the labels. Without it, a planner that has learned them by heart grows its logits for ever.
+)
+
+
+class Stories(NamedTuple):
+    records: Records
+    labels: Tensor  # int64 [B, K]: the label of the segment after each record, or the blank one for done.
+    plans: Tensor  # [B, K, N, D]: that segment's frames.
+    counted: Tensor  # bool [B, K]: a live episode would hold just these records at this slot.
+    slot: Tensor  # int64 [B]: the one that was asked for.
+
+
+def cut_stories(
+    corpus: Corpus,
+    segments: Segments,
+    frames: FrameEncoder,
+    settings: MaPWAMSettings,
+    blank: int,
+    moments: tuple[Rows, Rows],
+    random: np.random.Generator | None = None,
+) -> Stories:
+    """The memory at `moments`, each an episode and a number of finished segments, and its later growth."""
+    episodes, finished = moments
+    dropped_at = np.vectorize(dropped_records)
+    dropped, counts = dropped_at(finished, settings.capacity), segments.counts[episodes]
+    slots = np.arange((counts - dropped).clip(max=settings.capacity).max() + 1)
+    places = dropped[:, None] + slots  # [B, K]: how many segments are finished at each slot.
+    counted = (places <= counts[:, None]) & (dropped_at(places, settings.capacity) == dropped[:, None])
+    last = counts[:, None] - 1
+    before, after = (segments.firsts[episodes, None] + at.clip(0, last) for at in (places - 1, places))
+
+    start, end, phase = segments.start[before], segments.end[before], np.zeros((len(episodes), 1), np.int64)
+    if random is not None:
+        # An end moves only back: past it lie the first motions of the segment that is to be predicted.
+        end = (end - random.integers(_BOUNDARY_JITTER + 1, size=end.shape)).clip(min=0)
+        start = (start + random.integers(-_BOUNDARY_JITTER, _BOUNDARY_JITTER + 1, start.shape)).clip(0, end)
+        phase = random.integers(settings.stride, size=phase.shape)  # As if the clock had started earlier.
+    steps = (record_steps(start + phase, end + phase, settings.stride) - phase[..., None]).clip(min=0)
+    labels = segments.label[before]
+    steps[:, 0], labels[:, 0] = 0, blank
+
+    seen = frames.read(corpus, corpus.starts[episodes, None, None] + steps, random)
+    rest = (
+        np.where(places <= last, segments.label[after], blank),
+        frames.read(corpus, segments.plan_rows(after)),
+        counted,
+        finished - dropped,
+    )
+    records = Records(*map(torch.from_numpy, (seen, labels, corpus.tasks[episodes])))
+    return Stories(records, *map(torch.from_numpy, rest))
+
+
+def language_figures(planner: LanguagePlanner, stories: Stories) -> Figures:
+    logits, _ = planner(stories.records)
+    surprise = torch.nn.functional.cross_entropy(
+        logits.mT, stories.labels, reduction="none", label_smoothing=_SMOOTHING
+    )
+    return {
+        "loss_language": masked_mean(surprise, stories.counted),
+        "language_accuracy": masked_mean((logits.argmax(dim=-1) == stories.labels).float(), stories.counted),
+    }
+
+
+def visual_figures(planner: VisualPlanner, stories: Stories) -> Figures:
+    changes = stories.plans - stories.records.frames[:, :, -1:]
+    # Even a faint plan gives its goal away, so memory is learned only at or near pure noise.
+    time = torch.rand(stories.labels.shape, device=changes.device)
+    time = torch.where(torch.rand_like(time) < 0.5, (0.8 + 0.4 * time).clamp(max=1), time)
+    noisy = flow.interpolate(changes, torch.randn_like(changes), time[..., None, None])
+    error = (planner(stories.records, stories.labels, noisy, time) - changes).square().mean(dim=(2, 3))
+    return {"loss_plan": masked_mean(error, stories.counted & (stories.labels != planner.label.blank))}
