@@ -15,7 +15,9 @@ def save_exhibits(run: Run, exhibits: Sequence[Exhibit]) -> None:
 def _plain(exhibit: Exhibit) -> dict[str, Any]:
     text = {"title": exhibit.title, "caption": exhibit.caption}
     if isinstance(exhibit, Gallery):
-        rows = {label: [png_text(picture) for picture in pictures] for label, pictures in exhibit.rows.items()}
+        rows = {
+            label: [png_text(picture) for picture in pictures] for label, pictures in exhibit.rows.items()
+        }
         return {"kind": "gallery", **text, "columns": list(exhibit.columns), "rows": rows}
     curves = {name: [round(float(value), 4) for value in values] for name, values in exhibit.curves.items()}
     events = {name: [bool(flag) for flag in flags] for name, flags in exhibit.events.items()}

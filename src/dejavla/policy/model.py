@@ -48,7 +48,9 @@ class Model(nn.Module):
     def encode(self, inputs: Inputs) -> Encoded:
         contributions = [method.contribute(inputs, self.backbone) for method in self.methods]
         added = [block for contribution in contributions for block in contribution.blocks]
-        prefix = {name: block for contribution in contributions for name, block in contribution.prefix.items()}
+        prefix = {
+            name: block for contribution in contributions for name, block in contribution.prefix.items()
+        }
         context = replace(self.backbone.context(inputs), reads=tuple(prefix))
         return Encoded(contributions, *run_trunk([context, *added], prefix))
 
@@ -77,7 +79,9 @@ class Model(nn.Module):
                 blocks.append(method.embed_channel(contribution, channel, time))
                 readers[blocks[-1].name] = method.read_channel
         names = [*encoded.cache, *readers]
-        blocks = [replace(block, reads=tuple(name for name in names if name != block.name)) for block in blocks]
+        blocks = [
+            replace(block, reads=tuple(name for name in names if name != block.name)) for block in blocks
+        ]
         outputs, _ = run_trunk(blocks, encoded.cache)
         return {name: read(outputs[name]) for name, read in readers.items()}
 

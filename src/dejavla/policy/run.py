@@ -39,7 +39,11 @@ class RunConfig(Settings):
     def layout(self) -> Layout:
         policy = self.policy
         return Layout(
-            robot=self.robot, instructions=self.instructions, image_size=policy.image_size, chunk=policy.chunk, labels=self.labels,
+            robot=self.robot,
+            instructions=self.instructions,
+            image_size=policy.image_size,
+            chunk=policy.chunk,
+            labels=self.labels,
         )
 
     def to_json(self) -> dict[str, Any]:
