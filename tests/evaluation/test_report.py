@@ -11,7 +11,7 @@ import pytest
 from dejavla import UserError, report
 from dejavla.evaluation.exhibits import save_exhibits
 from dejavla.evaluation.html import films
-from dejavla.files import write_json
+from dejavla.files import png_address, write_json
 from dejavla.policy.run import Run, RunConfig
 from dejavla.policy.settings import PolicySettings
 from dejavla.schema import ActionDimension, Gallery, Robot, Timeline
@@ -144,6 +144,19 @@ def test_a_video_carries_each_key_of_its_trace(page):
     assert page.values("data-noted") == ["[0, 8]"]
     texts = list(map(json.loads, page.values("data-texts")))
     assert texts == [["0.9123", "0.5"], ["lift", "none"], ["none", "yes"]]
+
+
+def test_pictures_in_a_trace_are_shown_as_pictures_from_their_step_on(tmp_path):
+    run = make_run(tmp_path)
+    add_success(run)
+    first, second = (png_address(np.full((2, 16, 3), shade, np.uint8)) for shade in (0, 255))
+    record = json.loads((run.evaluations / "env.json").read_text())
+    record["rollouts"][0]["trace"] = [{"step": 0, "plan": first}, {"step": 4}, {"step": 8, "plan": second}]
+    write_json(run.evaluations / "env.json", record)
+    page = Page(run)
+    assert page.values("src", "img") == [first, second]
+    assert page.values("data-from") == ["0", "8"]
+    assert not page.values("data-texts")
 
 
 def test_each_stage_has_its_curves_with_losses_first(page):

@@ -10,6 +10,7 @@ from typing import Any
 from dejavla.evaluation.html.charts import Axis, Chart
 from dejavla.evaluation.html.records import Rollout, Simulated
 from dejavla.evaluation.html.wording import value_text
+from dejavla.files import PNG_ADDRESS
 
 VIDEO_BYTES = 8_000_000  # For the whole page, which should still go by mail.
 
@@ -28,6 +29,7 @@ class Film:
     rollout: Rollout
     mp4: str  # In base64.
     signals: list[Signal]
+    strips: dict[str, dict[int, str]]  # The trace's pictures, by key and by the step from which each holds.
 
 
 def choose_films(evaluations: Sequence[Simulated], folder: Path) -> list[list[Film]]:
@@ -38,11 +40,15 @@ def choose_films(evaluations: Sequence[Simulated], folder: Path) -> list[list[Fi
         films.append([])
         for rollout in _varied_first(evaluation["rollouts"]):
             video = folder / rollout["video"]
-            if video.is_file() and video.stat().st_size <= room:
-                mp4 = video.read_bytes()
-                room -= len(mp4)
-                signals = _signals(rollout["trace"], rollout["steps"])
-                films[-1].append(Film(rollout=rollout, mp4=base64.b64encode(mp4).decode(), signals=signals))
+            strips = _strips(rollout["trace"])
+            pictured = sum(len(address) for strip in strips.values() for address in strip.values())
+            if video.is_file() and (size := video.stat().st_size + pictured) <= room:
+                room -= size
+                mp4 = base64.b64encode(video.read_bytes()).decode()
+                signals = [
+                    each for each in _signals(rollout["trace"], rollout["steps"]) if each.name not in strips
+                ]
+                films[-1].append(Film(rollout=rollout, mp4=mp4, signals=signals, strips=strips))
     return films
 
 
@@ -55,6 +61,15 @@ def _varied_first(rollouts: Sequence[Rollout]) -> list[Rollout]:
         return seen[rollout["task"], rollout["success"]]
 
     return sorted(rollouts, key=rank)
+
+
+def _strips(trace: Sequence[Mapping[str, Any]]) -> dict[str, dict[int, str]]:
+    strips: dict[str, dict[int, str]] = {}
+    for note in trace:
+        for name, value in note.items():
+            if isinstance(value, str) and value.startswith(PNG_ADDRESS):
+                strips.setdefault(name, {})[note["step"]] = value
+    return strips
 
 
 def _signals(trace: Sequence[Mapping[str, Any]], steps: int) -> list[Signal]:

@@ -16,12 +16,17 @@ for (const film of document.querySelectorAll(".film")) {
   const secondsPerStep = Number(film.dataset.secondsPerStep);
   const noted = JSON.parse(film.dataset.noted);
   const values = [...film.querySelectorAll("[data-texts]")].map((cell) => [cell, JSON.parse(cell.dataset.texts)]);
+  const strips = [...film.querySelectorAll(".strip")].map((strip) => [...strip.querySelectorAll("img")]);
 
   const show = (step) => {
     const note = noted.findLastIndex((from) => from <= step);
     film.style.setProperty("--played", `${(100 * step) / steps}%`);
     slider.value = counter.textContent = step;
     for (const [cell, texts] of values) cell.textContent = texts[note] ?? "";
+    for (const pictures of strips) {
+      const newest = pictures.findLast((picture) => Number(picture.dataset.from) <= step);
+      for (const picture of pictures) picture.hidden = picture !== newest;
+    }
   };
   const follow = (_, frame) => {
     // While paused, the slider leads: it can stand between two of the video's frames.
