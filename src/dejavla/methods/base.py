@@ -58,6 +58,7 @@ class Stage:
     begin: Callable[[], None] = lambda: None  # Before the first update, and again after a resume.
     finish: Callable[[], None] = lambda: None
     held_out: Callable[[float], Figures] | None = None
+    score: Callable[[Corpus], Figures] | None = None  # For a method's stage, which is not given that corpus.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """A run's stages: the methods' own, then the policy's."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ _LARGEST_EARLY_SHARE = 0.9
 def make_stages(
     model: Model, trained: Corpus, held_out: Corpus | None, settings: TrainSettings
 ) -> list[Stage]:
-    early = [stage for method in model.methods for stage in method.stages(trained)]
+    early = [_scored(stage, held_out) for method in model.methods for stage in method.stages(trained)]
     early_share = sum(stage.share for stage in early)
     if early_share > _LARGEST_EARLY_SHARE:
         raise UserError(
@@ -61,6 +62,11 @@ def make_stages(
         held_out=score if held_out else None,
     )
     return [*early, policy]
+
+
+def _scored(stage: Stage, held_out: Corpus | None) -> Stage:
+    score = stage.score
+    return stage if score is None or held_out is None else replace(stage, held_out=lambda _: score(held_out))
 
 
 def default_steps(corpus: Corpus, settings: TrainSettings) -> int:

@@ -90,7 +90,7 @@ class MaPWAM(Method):
         return self.planning.segmenter.segments(corpus).draw_rows(random, len(rows))
 
     def rewrite(self, corpus: Corpus, rows: Rows, chunk: Floats, valid: Flags) -> tuple[Floats, Flags]:
-        """Past a boundary the robot holds still: the real actions there would teach it to guess the next plan."""
+        """Past a boundary the robot holds still: the real actions would teach it to guess the next plan."""
         segments = self.planning.segmenter.segments(corpus)
         chosen = segments.at(rows)
         stop = segments.origin[chosen] + segments.stop[chosen]

@@ -1,7 +1,7 @@
 """Memory, and the two planners that read it.
 
 Memory is a list of records. Record 0 is the episode's first frame, repeated, with a blank label; each later
-one is a finished segment. Slot k is the moment after record k, and what is planned there sees records 0 to k.
+one is a finished segment. Slot k is the moment after record k, and its plan sees records 0 to k.
 
 Axes: B batch, K records, N = 8 frames, D a frame's width, n tokens of a record, W a planner's width, L labels.
 """
@@ -110,7 +110,7 @@ class VisualPlanner(_Planner):
     def forward(self, records: Records, labels: Tensor, noisy: Tensor, time: Tensor) -> Tensor:
         """Estimate the clean changes [B, K, N, D] at every slot in one pass, given its label and time [B, K].
 
-        The sequence holds all records, then all noisy plans. A plan sees itself and the records up to its slot.
+        The sequence holds all records, then all noisy plans. A plan sees itself and the records so far.
         """
         tokens = self._embed_plans(records, labels, noisy, time).flatten(1, 2)
         length = tokens.shape[1]

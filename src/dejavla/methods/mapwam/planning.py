@@ -23,6 +23,7 @@ from dejavla.methods.mapwam.stories import Stories, cut_stories, language_figure
 from dejavla.schema import Floats
 
 _MATCHES = 32  # In a batch.
+_SCORED = 64  # Draws of held-out episodes.
 
 
 class Planning(nn.Module):
@@ -57,9 +58,10 @@ class Planning(nn.Module):
             name="planners",
             share=self.settings.planners_share,
             trains=[part for part in (self.language, self.visual, self.alignment) if part is not None],
-            draw=lambda random, _: self._draw(corpus, random),
+            draw=lambda random, _: self._draw(corpus, self.settings.planner_batch, random, random),
             figures=lambda batch, _: self._figures(*batch),
             begin=begin,
+            score=self._score,
         )
         return [self.frames.stage(corpus), planners]
 
@@ -106,19 +108,26 @@ class Planning(nn.Module):
             plans += self.settings.plan_noise * random.random((len(chosen), 1, 1), np.float32) * (one - other)
         return plans
 
-    def _draw(self, corpus: Corpus, random: np.random.Generator) -> tuple[Stories, Matches]:
+    def _score(self, corpus: Corpus) -> Figures:
+        self.prepare(corpus)
+        batch = self._draw(corpus, _SCORED, np.random.default_rng(0), None)
+        return self._figures(*send_to_device(batch, self.frames.device))
+
+    def _draw(
+        self, corpus: Corpus, count: int, random: np.random.Generator, noise: np.random.Generator | None
+    ) -> tuple[Stories, Matches]:
         segments = self.segmenter.segments(corpus)
-        chosen = segments.draw(random, self.settings.planner_batch)
+        chosen = segments.draw(random, count)
         finished = segments.place[chosen] + random.integers(2, size=len(chosen))  # Before it, or after.
         rows = segments.draw_rows(random, _MATCHES)
         within = segments.at(rows)
         first = self.frames.read(corpus, (segments.origin + segments.start)[within, None])
         matches = (
-            self.frames.read(corpus, rows, random),
-            np.concatenate([first, self.true_plans(corpus, within, random)], axis=1),
+            self.frames.read(corpus, rows, noise),
+            np.concatenate([first, self.true_plans(corpus, within, noise)], axis=1),
             segments.progress(rows, np.array([0]))[:, 0],
         )
-        stories = self.stories(corpus, segments.episode[chosen], finished, random)
+        stories = self.stories(corpus, segments.episode[chosen], finished, noise)
         return stories, Matches(*map(torch.from_numpy, matches))
 
     def _figures(self, stories: Stories, matches: Matches) -> Figures:

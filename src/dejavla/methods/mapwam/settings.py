@@ -89,7 +89,5 @@ class MaPWAMSettings(FrameSettings):
     @model_validator(mode="after")
     def _lengths_can_tile(self) -> Self:
         if self.longest < 2 * self.shortest:
-            raise ValueError(
-                f"--mapwam.longest is {self.longest}; raise it to twice --mapwam.shortest, {2 * self.shortest}."
-            )
+            raise ValueError(f"--mapwam.longest is {self.longest}; make it at least twice --mapwam.shortest.")
         return self
