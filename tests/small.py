@@ -24,7 +24,7 @@ from dejavla.methods.corpus import Corpus
 from dejavla.policy import Policy, Run
 from dejavla.policy.model import Model
 from dejavla.policy.run import RunConfig, write_tensors
-from dejavla.schema import ActionDimension, Observation, Recording, Robot
+from dejavla.schema import ActionDimension, Observation, Recording, Robot, Segment
 from dejavla.training import TrainSettings, job
 from dejavla.training.samples import Sampler
 
@@ -39,6 +39,12 @@ SETTINGS: dict[str, Any] = {
     "dtype": "float32",
     "tiny": {"width": 32, "expert_width": 32, "heads": 2, "head_size": 16, "channels": 8},
     "unimpa": {"world_width": 16, "feature_channels": 4, "pixel_size": 16, "memory_width": 16, "span": 4},
+}
+_FRAMES = {"feature_channels": 4, "pixel_size": 16}
+_MAPWAM_WIDTHS = {"planner_width": 32, "plan_width": 32, "progress_width": 32}
+MEMORY_SETTINGS: dict[str, dict[str, Any]] = {
+    "history": _FRAMES | {"width": 32, "stride": 2},
+    "mapwam": _FRAMES | _MAPWAM_WIDTHS | {"planner_layers": 2, "planner_batch": 8, "plan_steps": 2},
 }
 
 # One action of each kind, and a state whose order differs from that of the actions.
@@ -68,6 +74,19 @@ def arm_episodes() -> list[Recording]:
     return [arm_recording(100 + n, length, TASKS[n % 2]) for n, length in enumerate(lengths)]
 
 
+def labelled_recording(index: int, lengths: Sequence[int], instruction: str = TASKS[0]) -> Recording:
+    """Segments of these lengths, which take three labels in turn."""
+    bounds = itertools.pairwise(np.cumsum([0, *lengths]).tolist())
+    labels = itertools.cycle(("reach out", "press down", "go home"))
+    segments = tuple(Segment(start, stop, next(labels)) for start, stop in bounds)
+    return replace(arm_recording(index, sum(lengths), instruction), segments=segments)
+
+
+def labelled_episodes() -> list[Recording]:
+    lengths = ((12, 16, 9), (20, 1, 7, 8), (5,), (16, 16))
+    return [labelled_recording(200 + n, each, TASKS[n % 2]) for n, each in enumerate(lengths)]
+
+
 def observation_at(episode: Recording, step: int, /, **more: Any) -> Observation:
     images = {camera: episode.frame(camera, step) for camera in episode.cameras}
     return {"images": images, "state": episode.states[step], **more}
@@ -75,11 +94,13 @@ def observation_at(episode: Recording, step: int, /, **more: Any) -> Observation
 
 def settings_with(**changes: Any) -> dict[str, Any]:
     """The small settings. A group is merged with its changes."""
-    merged = SETTINGS | {
-        name: SETTINGS.get(name, {}) | value if isinstance(value, dict) else value
+    methods = changes.get("method", "unimpa").split(",")
+    small = SETTINGS | {name: group for name, group in MEMORY_SETTINGS.items() if name in methods}
+    merged = small | {
+        name: small.get(name, {}) | value if isinstance(value, dict) else value
         for name, value in changes.items()
     }
-    if merged.get("method") == "flow":
+    if "unimpa" not in methods:
         del merged["unimpa"]
     return merged
 
@@ -92,7 +113,8 @@ def corpus_of(
     identities: Sequence[int] | None = None,
     skipped: Sequence[int] | None = None,
 ) -> Corpus:
-    layout = Layout(robot=robot, instructions=TASKS, image_size=SIZE, chunk=CHUNK)
+    labels = tuple(dict.fromkeys(segment.label for episode in episodes for segment in episode.segments))
+    layout = Layout(robot=robot, instructions=TASKS, image_size=SIZE, chunk=CHUNK, labels=labels)
     pictures = np.concatenate(
         [np.stack([episode.pictures[camera] for camera in robot.cameras], axis=1) for episode in episodes]
     )
@@ -135,6 +157,7 @@ class Rig:
             training=training,
             robot=self.corpus.layout.robot,
             instructions=TASKS,
+            labels=self.corpus.layout.labels,
             data=("memory",),
             trained=tuple(episode.fingerprint for episode in self.corpus.episodes),
             held_out=(),

@@ -1,0 +1,141 @@
+"""Segments come from labels or from discovery, and tile their episodes either way."""
+
+from dataclasses import replace
+from itertools import combinations, pairwise
+
+import numpy as np
+import pytest
+from small import ARM, SIZE, TASKS, arm_recording, corpus_of, labelled_episodes, labelled_recording, make_rig
+from synthetic import DOT_ROBOT
+
+from dejavla import UserError
+from dejavla.methods.mapwam.discovery import best_cuts
+from dejavla.methods.mapwam.planning import Planning
+from dejavla.methods.mapwam.segments import record_steps
+from dejavla.methods.mapwam.settings import MaPWAMSettings
+from dejavla.schema import ActionDimension, Recording, Segment
+
+PRESSER = replace(DOT_ROBOT, actions=(*DOT_ROBOT.actions, ActionDimension("fingers", "gripper")))
+
+
+def segments_of(episodes, robot=ARM, skipped=None, **settings):
+    corpus = corpus_of(episodes, robot=robot, skipped=skipped)
+    planning = Planning("mapwam", MaPWAMSettings(**settings), corpus.layout).requires_grad_(False)
+    planning.stages(corpus)[1].begin()
+    return planning.segmenter.segments(corpus), planning.segmenter.labels
+
+
+def moving(index, actions):
+    """A blind episode whose state is where its first two actions have led."""
+    actions = np.array(actions, np.float32)
+    actions[:, :2] += np.random.default_rng(index).normal(0, 0.02, (len(actions), 2))
+    states = actions[:, :2].cumsum(axis=0) - actions[:, :2]
+    pictures = {"top": np.zeros((len(actions), SIZE, SIZE, 3), np.uint8)}
+    return Recording(index=index, instruction=TASKS[0], states=states, actions=actions, pictures=pictures)
+
+
+def presses(index, sides):
+    """Out with closed fingers, a wait for them to open, back, and a pause. Also where each press begins."""
+    random, actions, starts = np.random.default_rng(index), [], []
+    for side in sides:
+        starts.append(len(actions))
+        actions += (
+            [(side, 1, 1)] * 8 + [(0, 0, 0)] * 4 + [(-side, -1, 0)] * 8 + [(0, 0, 0)] * random.integers(3, 7)
+        )
+    return moving(index, actions), starts
+
+
+@pytest.mark.parametrize(
+    ("length", "steps"),
+    [(1, "11111111"), (7, "12345677"), (8, "12345678"), (9, "23456789")],
+)
+def test_a_record_divides_its_segment_evenly_and_ends_at_its_end(length, steps):
+    assert (record_steps(np.array(10), np.array(10 + length), 1) - 10).tolist() == list(map(int, steps))
+
+
+def test_a_record_holds_only_steps_on_the_clock():
+    assert record_steps(np.array(5), np.array(22), 4).tolist() == [8, 8, 12, 12, 16, 16, 20, 20]
+
+
+def test_labels_are_read_and_gaps_and_idle_starts_are_absorbed():
+    gappy = replace(arm_recording(0, 30), segments=(Segment(2, 8, "reach out"), Segment(12, 25, "go home")))
+    segments, names = segments_of([gappy, labelled_recording(1, (4, 6, 5))], skipped=[0, 5])
+    assert list(zip(segments.start, segments.stop, strict=True)) == [(0, 12), (12, 30), (5, 10), (10, 15)]
+    assert [names[label] for label in segments.label] == ["reach out", "go home", "press down", "go home"]
+    assert segments.at(np.array([11, 12, 29, 30, 40])).tolist() == [0, 1, 1, 2, 3]
+
+
+def test_demanding_labels_that_an_episode_lacks_is_refused():
+    with pytest.raises(UserError, match="episode 7 has no segment labels"):
+        segments_of([*labelled_episodes(), arm_recording(7)], segments="labelled")
+
+
+def test_fixed_segments_ignore_the_labels():
+    segments, names = segments_of([labelled_recording(0, (7, 18))], segments="fixed", fixed_length=10)
+    assert segments.stop.tolist() == [10, 20, 25]
+    assert names[segments.label[0]] == "skill 1"
+
+
+def test_each_press_is_one_segment_and_equal_presses_share_a_skill():
+    orders = [[-1] * (2 + n % 3) + [1] * (2 + n % 2) for n in range(6)]
+    episodes, starts = zip(*(presses(n, sides) for n, sides in enumerate(orders)), strict=True)
+    segments, _ = segments_of(episodes, PRESSER)
+    assert segments.counts.tolist() == list(map(len, orders))
+    # A cut that came late would show the planners the first motion of what they are to predict.
+    assert set((np.concatenate(starts) - segments.start).tolist()) <= {0, 1, 2}
+    assert len(set(zip(segments.label, np.concatenate(orders), strict=True))) == len(set(segments.label)) == 2
+
+
+def test_discovery_repeats_itself_and_reads_no_label():
+    episodes = [presses(n, [1, -1, 1])[0] for n in range(4)]
+    misleading = [replace(episode, segments=(Segment(0, len(episode), "all"),)) for episode in episodes]
+    plain, _ = segments_of(episodes, PRESSER)
+    forced, _ = segments_of(misleading, PRESSER, segments="discovered")
+    assert np.array_equal([plain.start, plain.label], [forced.start, forced.label])
+
+
+def test_a_fork_is_cut_just_before_the_ways_part_though_nothing_rests():
+    episodes = [moving(n, [(0, 1)] * 25 + [(0.8 * (-1) ** n, 0.6)] * 20) for n in range(16)]
+    segments, _ = segments_of(episodes, DOT_ROBOT)
+    assert segments.counts.tolist() == [2] * 16
+    assert set(segments.start[1::2].tolist()) <= set(range(21, 26))
+
+
+def test_rests_are_found_in_absolute_targets_too():
+    robot = replace(
+        DOT_ROBOT, actions=(ActionDimension("x", "absolute", 0), ActionDimension("y", "absolute", 1))
+    )
+    episode = moving(0, [(1, 0)] * 15 + [(0, 0)] * 6 + [(0, 1)] * 15)
+    segments, _ = segments_of([replace(episode, actions=episode.states + episode.actions)], robot)
+    assert segments.start.tolist() == [0, 20]
+
+
+@pytest.mark.parametrize("length", [1, 3, 45])
+def test_a_robot_that_never_moves_still_gets_segments_within_the_limits(length):
+    still = replace(arm_recording(0, length), actions=np.ones((length, 4), np.float32) * [1, 0, 0, 1])
+    segments, _ = segments_of([replace(still, actions=still.actions.astype(np.float32))], longest=16)
+    assert (segments.start[0], segments.stop[-1]) == (0, length)
+    assert (segments.stop - segments.start).max() <= 16
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cuts_are_the_best_that_the_limits_allow(seed):
+    scores = np.random.default_rng(seed).normal(size=15)
+
+    def fits(bounds):
+        *lengths, last = (stop - start for start, stop in pairwise(bounds))
+        return all(3 <= length <= 6 for length in lengths) and 1 <= last <= 6
+
+    tilings = [[1, *cuts, 15] for count in range(5) for cuts in combinations(range(2, 15), count)]
+    assert best_cuts(scores, 1, 3, 6) == max(
+        filter(fits, tilings), key=lambda bounds: scores[bounds[1:-1]].sum()
+    )
+
+
+def test_tasks_are_drawn_evenly_and_then_their_segments():
+    rig = make_rig(
+        [labelled_recording(0, (60, 2, 2)), labelled_recording(1, (4,), TASKS[1])], method="mapwam"
+    )
+    rows = rig.model.mapwam.choose_rows(rig.corpus, np.zeros(6000, np.int64), np.random.default_rng(0))
+    shares = np.histogram(rows, [0, 60, 62, 64, 68])[0] / len(rows)
+    assert shares == pytest.approx([1 / 6, 1 / 6, 1 / 6, 1 / 2], abs=0.02)
