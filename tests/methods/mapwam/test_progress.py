@@ -23,7 +23,7 @@ def along(progress):
 
 
 def follow(length, calibrate=lambda step, estimate: estimate):
-    """The estimates of a segment whose executor adds its true pace to what it is told, until the gate fires."""
+    """A segment's estimates until the gate fires. Its executor adds the true pace to what it is told."""
     progress, step, estimates = Progress(MaPWAMSettings(), 0, length), 0, {}
     while step < 3 * length:
         step += min(progress.expect((progress.estimate + AHEAD / length).clip(max=1)) or EXECUTE, EXECUTE)

@@ -35,13 +35,13 @@ def moving(index, actions):
 
 
 def presses(index, sides):
-    """Out with closed fingers, a wait for them to open, back, and a pause. Also where each press begins."""
+    """An episode of presses, and where each begins. Only the pause that ends each one is a boundary."""
     random, actions, starts = np.random.default_rng(index), [], []
     for side in sides:
         starts.append(len(actions))
-        actions += (
-            [(side, 1, 1)] * 8 + [(0, 0, 0)] * 4 + [(-side, -1, 0)] * 8 + [(0, 0, 0)] * random.integers(3, 7)
-        )
+        actions += [(side, 1, 1)] * 9 + [(0, 0.1, 1)] * (index % 3)  # Out with closed fingers, slowing down.
+        actions += [(0, 0, 0)] * (index % 2)  # Sometimes a wait for them to open.
+        actions += [(-side, -1, 0)] * 9 + [(0, 0, 0)] * random.integers(2, 6)
     return moving(index, actions), starts
 
 
@@ -81,8 +81,7 @@ def test_each_press_is_one_segment_and_equal_presses_share_a_skill():
     episodes, starts = zip(*(presses(n, sides) for n, sides in enumerate(orders)), strict=True)
     segments, _ = segments_of(episodes, PRESSER)
     assert segments.counts.tolist() == list(map(len, orders))
-    # A cut that came late would show the planners the first motion of what they are to predict.
-    assert set((np.concatenate(starts) - segments.start).tolist()) <= {0, 1, 2}
+    assert np.array_equal(segments.start, np.concatenate(starts))
     assert len(set(zip(segments.label, np.concatenate(orders), strict=True))) == len(set(segments.label)) == 2
 
 
@@ -107,7 +106,7 @@ def test_rests_are_found_in_absolute_targets_too():
     )
     episode = moving(0, [(1, 0)] * 15 + [(0, 0)] * 6 + [(0, 1)] * 15)
     segments, _ = segments_of([replace(episode, actions=episode.states + episode.actions)], robot)
-    assert segments.start.tolist() == [0, 20]
+    assert segments.start.tolist() == [0, 21]
 
 
 @pytest.mark.parametrize("length", [1, 3, 45])

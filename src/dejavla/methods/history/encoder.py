@@ -32,7 +32,7 @@ class Past(NamedTuple):
     times: Tensor  # [U, T]: the steps, as the network is told them.
     tasks: Tensor  # int64 [U]
     sequence: Tensor  # int64 [B]: each sample's sequence.
-    count: Tensor  # int64 [B]: how many of its frames the sample has seen.
+    seen: Tensor  # int64 [B]: how many of its frames the sample has seen.
     age: Tensor  # [B]: steps since the newest of them.
 
 
@@ -90,9 +90,9 @@ class HistoryEncoder(nn.Module):
         keys, values = (
             [part.index_select(0, past.sequence) for part in parts] for parts in (shared.keys, shared.values)
         )
-        seen = torch.arange(shared.length, device=hidden.device) < past.count[:, None]
-        newest = hidden[past.sequence, past.count - 1]
-        return Recollection(KeyValues(1, shared.length, seen, keys, values), newest, past.age), hidden
+        valid = torch.arange(shared.length, device=hidden.device) < past.seen[:, None]
+        newest = hidden[past.sequence, past.seen - 1]
+        return Recollection(KeyValues(1, shared.length, valid, keys, values), newest, past.age), hidden
 
     def embed(self, frames: Tensor, times: Tensor, tasks: Tensor) -> Tensor:
         """Frames [U, T, D] at times [U, T] to tokens [U, T, W]. Each also tells what has just changed."""

@@ -117,7 +117,7 @@ class History(Method):
         past: Past = sample.inputs.recalled[self.name].past
         by_step: Tensor = sample.targets[self.name]
         labels = by_step.gather(1, past.steps[past.sequence].clamp(max=by_step.shape[1] - 1))  # [B, T]
-        seen = torch.arange(labels.shape[1], device=labels.device) < past.count[:, None]
+        seen = torch.arange(labels.shape[1], device=labels.device) < past.seen[:, None]
         counted = seen & (labels != _UNLABELLED)
         scores = self.naming(contribution.kept["hidden"]).log_softmax(dim=-1)[past.sequence]
         surprise = -scores.gather(2, labels.clamp(min=0)[..., None])[..., 0]

@@ -17,7 +17,8 @@ from dejavla.schema import Floats
 
 Scores = NDArray[np.float64]
 
-_RESTING = 0.2  # Of the task's usual speed.
+_SLOW, _RESTING = 1 / 3, 0.2  # Of the task's usual speed. A pause is slow for two steps, and rests in one.
+_PAUSE_WHILE_HOLDING = 6  # Steps. A shorter one is the turn at the bottom of a press.
 _GRIP_CHANGE = 0.25  # Of a gripper's demonstrated range.
 _GRIP_SETTLES = 2  # Steps. A rest that begins so soon after the gripper's command is a wait for the fingers.
 _LOOK_AHEAD = 4
@@ -41,7 +42,7 @@ def cut_scores(corpus: Corpus, episodes: Rows, frames: Callable[[Rows], Floats])
 
     scores = []
     for episode, own, motion in zip(episodes, rows, motions, strict=True):
-        speed = ndimage.uniform_filter1d(np.linalg.norm(motion, axis=1), 3, mode="nearest")
+        speed = np.linalg.norm(motion, axis=1)
         others = corpus.episode[known_rows] != episode
         parting = _disagreement(frames(own), known_frames[others], known_motion[others]) > _PARTING
         scores.append(_score(speed, _grips(corpus, own), parting))
@@ -106,23 +107,30 @@ def _disagreement(frames: Floats, known_frames: Floats, known_motion: Floats) ->
 
 
 def _score(speed: Floats, grips: Floats, parting: Flags) -> Scores:
-    resting = speed < _RESTING
-    pauses = [
-        (start, stop)
-        for start, stop in _runs(resting)
-        if not (np.ptp(grips[max(start - _GRIP_SETTLES - 1, 0) : stop], axis=0) > _GRIP_CHANGE).any()
-    ]
+    slow = ndimage.median_filter(speed, 3, mode="nearest") < _SLOW
+    pauses = _pauses(slow, speed < _RESTING, grips)
     # No format says which command opens a gripper. It is taken to be the one given during pauses.
-    empty = np.median(grips[[start for start, _ in pauses] or [0]], axis=0)
+    empty = np.median(grips[[step for pause in pauses for step in range(*pause)] or [0]], axis=0)
     holding = (np.abs(grips - empty) > _GRIP_CHANGE).any(axis=1)
-    near_rest = ndimage.maximum_filter1d(resting, 2 * _CLEAR_OF_RESTS + 1)
+    near_rest = ndimage.maximum_filter1d(slow, 2 * _CLEAR_OF_RESTS + 1)
 
     worth = np.append(_SLOWNESS * (1 - speed.clip(max=1)) * ~holding, 0).astype(np.float64)
     worth[[stop for _, stop in _runs(holding)]] += _RELEASE
     worth[[start for start, _ in _runs(parting) if not holding[start] and not near_rest[start]]] = _CHOICE
     for start, stop in pauses:
-        worth[stop] = _REST + 1 - 1 / (stop - start)  # Of two pauses close together, the longer wins.
+        if stop - start >= _PAUSE_WHILE_HOLDING or not holding[start]:
+            worth[stop] = _REST + 1 - 1 / (stop - start)  # Of two pauses close together, the longer wins.
     return worth[:-1] - _PRICE
+
+
+def _pauses(slow: Flags, resting: Flags, grips: Floats) -> list[tuple[int, int]]:
+    """Slow stretches, up to their last step at rest, that no command to a gripper explains."""
+    return [
+        (start, start + int(np.flatnonzero(resting[start:stop])[-1]) + 1)
+        for start, stop in _runs(slow)
+        if resting[start:stop].any()
+        and not (np.ptp(grips[max(start - _GRIP_SETTLES - 1, 0) : stop], axis=0) > _GRIP_CHANGE).any()
+    ]
 
 
 def _runs(flags: Flags) -> list[tuple[int, int]]:

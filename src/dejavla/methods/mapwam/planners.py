@@ -3,7 +3,7 @@
 Memory is a list of records. Record 0 is the episode's first frame, repeated, with a blank label; each later
 one is a finished segment. Slot k is the moment after record k, and its plan sees records 0 to k.
 
-Axes: B batch, K records, N = 8 frames, D a frame's width, n tokens of a record, W a planner's width, L labels.
+Axes: B batch, K records, N = 8 frames, D a frame's width, n tokens of a record, W the width, L labels.
 """
 
 from collections.abc import Callable, Sequence

@@ -5,6 +5,7 @@ Axes: B batch, N = 8 frames, D a frame's width, H chunk length.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -78,7 +79,7 @@ class PlanRecall(Recall):
 
     def review(self, channel: Floats) -> int | None:
         if self._done_at is None:
-            return self._progress.expect((channel[:, 0] + 1) / 2)
+            return self._progress.expect((channel[:, 0] + 1) / np.float32(2))
         # The gate fires a little early, and a task's last contact often lies in what it cut off.
         left = max(self._done_at + self._settings.linger - self._now, 0)
         return left if left < len(channel) else None
