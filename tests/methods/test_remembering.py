@@ -21,7 +21,7 @@ from small import (
 import dejavla
 from dejavla.policy import Run
 
-TRAINING = {"steps": 120, "batch_size": 16, "learning_rate": 8e-3, "holdout": 0, "shift": 0}
+TRAINING = {"steps": 120, "batch_size": 16, "learning_rate": 8e-3, "holdout": 0}
 GROUPS = {
     "history": {"history": {"stride": 8, "frames_share": 0.2}},
     "mapwam": {"mapwam": {"frames_share": 0.2, "planners_share": 0.3}},

@@ -171,7 +171,7 @@ class Watcher(Method):
 
     def start(self, task, scaling, generator):
         recall = Recall()
-        recall.see = lambda step, images: self.seen.append((step, images))
+        recall.see = lambda moment: self.seen.append((moment.step, moment.images))
         return recall
 
 

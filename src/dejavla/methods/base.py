@@ -104,6 +104,7 @@ class Method(nn.Module):
     has_state = False  # Whether its actions depend on the episode so far.
     frame_stride: int | None = None  # Set if it remembers pictures.
     channel_width = 0  # Numbers for each step of a chunk that are denoised together with its action.
+    channel_name: ClassVar[str]  # If it has such a channel: what its loss is called.
 
     def __init__(self, settings: Any, layout: Layout, backbone: Backbone) -> None:
         super().__init__()
@@ -146,7 +147,7 @@ class Method(nn.Module):
 
     def embed_channel(self, contribution: Contribution, noisy: Tensor, time: Tensor) -> Block:
         """The noisy channel [B, G, H, D] at flow times [B, G], as a block. It reads all that the actions do,
-        and the two read each other. Its loss takes the block's name."""
+        and the two read each other."""
         raise NotImplementedError
 
     def read_channel(self, hidden: Tensor) -> Tensor:

@@ -39,11 +39,15 @@ class Model(nn.Module):
         for name in settings.methods:
             self.methods.append(METHODS[name](getattr(settings, name), layout, self.backbone))
             self.add_module(name, self.methods[-1])
-        self.widths = [layout.robot.action_dim, *(method.channel_width for method in self.methods)]
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def widths(self) -> list[int]:
+        """The parts of F: the actions, then each method's channel."""
+        return [self.layout.robot.action_dim, *(method.channel_width for method in self.methods)]
 
     def encode(self, inputs: Inputs) -> Encoded:
         contributions = [method.contribute(inputs, self.backbone) for method in self.methods]
@@ -63,10 +67,6 @@ class Model(nn.Module):
 
     def denoise(self, encoded: Encoded, noisy: Tensor, time: Tensor) -> Tensor:
         """Estimate the clean chunks [B, G, H, F] from noisy ones at flow times [B, G]."""
-        return torch.cat(list(self._estimates(encoded, noisy, time).values()), dim=-1)
-
-    def _estimates(self, encoded: Encoded, noisy: Tensor, time: Tensor) -> dict[str, Tensor]:
-        """The clean actions, then each clean channel, by the name of its block."""
         actions, *channels = noisy.split(self.widths, dim=-1)
         tokens = self.backbone.embed_actions(actions, time)
         for contribution in encoded.contributions:
@@ -83,7 +83,7 @@ class Model(nn.Module):
             replace(block, reads=tuple(name for name in names if name != block.name)) for block in blocks
         ]
         outputs, _ = run_trunk(blocks, encoded.cache)
-        return {name: read(outputs[name]) for name, read in readers.items()}
+        return torch.cat([read(outputs[name]) for name, read in readers.items()], dim=-1)
 
     def sample(self, inputs: Inputs, noise: Tensor) -> Tensor:
         """Scaled chunks [B, G, H, F], one for each draw of noise."""
@@ -106,18 +106,20 @@ class Model(nn.Module):
         # Steps past the end repeat the last real one, so that padding cannot act through the noisy input.
         last_real = (sample.valid.cumsum(dim=1) - 1)[..., None].expand_as(sample.chunk)
         channels = [method.channel_targets(sample) for method in self.methods if method.channel_width]
-        actions = sample.chunk.gather(1, last_real)
-        clean = torch.cat([actions, *channels], dim=-1)[:, None]
+        clean = torch.cat([sample.chunk.gather(1, last_real), *channels], dim=-1)[:, None]
         encoded = self.encode(sample.inputs)
         time = flow.draw_times((len(clean), draws), clean.device)
         noise = torch.randn(len(clean), draws, *clean.shape[2:], device=clean.device)
         noisy = flow.interpolate(clean, self.source(encoded, noise), time[..., None, None])
-        estimates = self._estimates(encoded, noisy, time)
-        error = (estimates.pop(ACTIONS) - actions[:, None]).square()
+        error, *channel_errors = (
+            (self.denoise(encoded, noisy, time) - clean).square().split(self.widths, dim=-1)
+        )
         figures = {"loss_action": masked_mean(error, sample.valid[:, None, :, None])}
-        for (name, estimate), channel in zip(estimates.items(), channels, strict=True):
-            figures[f"loss_{name}"] = (estimate - channel[:, None]).square().mean()
-        for method, contribution in zip(self.methods, encoded.contributions, strict=True):
+        for method, contribution, missed in zip(
+            self.methods, encoded.contributions, channel_errors, strict=True
+        ):
+            if method.channel_width:
+                figures[f"loss_{method.channel_name}"] = missed.mean()
             blocks = method.training_blocks(sample, contribution)
             outputs = encoded.outputs | (run_trunk(blocks, encoded.cache)[0] if blocks else {})
             figures |= method.figures(sample, contribution, outputs, progress)

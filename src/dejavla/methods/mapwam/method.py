@@ -47,6 +47,7 @@ class MaPWAM(Method):
     name = "mapwam"
     has_state = True
     channel_width = 1
+    channel_name = "progress"
 
     def __init__(self, settings: MaPWAMSettings, layout: Layout, backbone: Backbone) -> None:
         super().__init__(settings, layout, backbone)
