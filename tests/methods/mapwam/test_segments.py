@@ -65,6 +65,14 @@ def test_labels_are_read_and_gaps_and_idle_starts_are_absorbed():
     assert segments.at(np.array([11, 12, 29, 30, 40])).tolist() == [0, 1, 1, 2, 3]
 
 
+def test_a_last_try_that_success_cut_short_goes_at_the_pace_of_whole_ones():
+    tries = (Segment(0, 16, "try"), Segment(16, 32, "try"), Segment(32, 41, "try"))
+    segments, _ = segments_of([replace(arm_recording(0, 41), segments=tries), labelled_recording(1, (16, 4))])
+    assert segments.progress(np.array([8, 40, 60]), np.array([1])).ravel().tolist() == [9 / 16, 9 / 16, 1]
+    assert segments.plan_rows(np.array(2)).tolist() == [34, 36, 38, 40, 40, 40, 40, 40]
+    assert segments.is_recorded(np.arange(5)).sum(axis=1).tolist() == [8, 8, 4, 8, 8]
+
+
 def test_demanding_labels_that_an_episode_lacks_is_refused():
     with pytest.raises(UserError, match="episode 7 has no segment labels"):
         segments_of([*labelled_episodes(), arm_recording(7)], segments="labelled")

@@ -101,7 +101,7 @@ class Segmenter(nn.Module):
         ]
 
     def _keep_statistics(self, segments: Segments) -> None:
-        lengths = segments.stop - segments.start
+        lengths = segments.length
         counts = np.bincount(segments.label, minlength=len(self.labels))
         totals = np.bincount(segments.label, lengths, minlength=len(self.labels))
         allowed = np.zeros(tuple(self.allowed.shape), bool)

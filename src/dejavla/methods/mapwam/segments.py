@@ -46,11 +46,18 @@ class Segments:
         return len(self.start)
 
     def name(self, labels: Rows) -> None:
-        """Give each segment its label."""
+        """Give each segment its label, and the length that it would have had if the recording had gone on.
+
+        A recording that stops at success cuts its last try short. If that try counted as whole, plans and
+        progress would tell how a try turns out, which nothing can know when it begins.
+        """
         self.label: Rows = labels
         self._kind = self.task * (labels.max() + 1) + labels
         self._by_kind = self._kind.argsort(kind="stable")
         self._sorted_kinds = self._kind[self._by_kind]
+        recorded, kind = self.stop - self.start, np.unique(self._kind, return_inverse=True)[1]
+        whole = np.bincount(kind, recorded * ~self.is_last) // np.bincount(kind, ~self.is_last).clip(min=1)
+        self.length: Rows = np.maximum(recorded, whole[kind].astype(np.int64) * self.is_last)
 
     def at(self, rows: Rows) -> Rows:
         """The segment of each row. Rows of an idle start count towards the first."""
@@ -60,11 +67,21 @@ class Segments:
         """How far the segment of each row [B] has come after `ahead` [K] more actions: [B, K], 0 to 1."""
         chosen = self.at(rows)
         done = (rows - self.origin[chosen] - self.start[chosen])[:, None] + ahead
-        return (done / (self.stop - self.start)[chosen, None]).clip(0, 1).astype(np.float32)
+        return (done / self.length[chosen, None]).clip(0, 1).astype(np.float32)
 
     def plan_rows(self, chosen: Rows) -> Rows:
-        """The rows [..., N] that a true plan of the `chosen` [...] passes through."""
-        return self.origin[chosen][..., None] + record_steps(self.start[chosen], self.end[chosen], 1)
+        """The rows [..., N] that a true plan of the `chosen` [...] passes through, or the last recorded."""
+        return self.origin[chosen][..., None] + np.minimum(
+            self._plan_steps(chosen), self.end[chosen][..., None]
+        )
+
+    def is_recorded(self, chosen: Rows) -> Flags:
+        """Which of those frames [..., N] the recording holds."""
+        return self._plan_steps(chosen) <= self.end[chosen][..., None]
+
+    def _plan_steps(self, chosen: Rows) -> Rows:
+        start = self.start[chosen]
+        return record_steps(start, start + self.length[chosen] - self.is_last[chosen], 1)
 
     def draw(self, random: np.random.Generator, count: int) -> Rows:
         """Tasks evenly, then their segments evenly, so that long segments do not starve short ones."""

@@ -28,6 +28,7 @@ class Stories(NamedTuple):
     records: Records
     labels: Tensor  # int64 [B, K]: the label of the segment after each record, or the blank one for done.
     plans: Tensor  # [B, K, N, D]: that segment's frames.
+    recorded: Tensor  # bool [B, K, N]: which of them the demonstration holds.
     counted: Tensor  # bool [B, K]: a live episode would hold just these records at this slot.
     slot: Tensor  # int64 [B]: the one that was asked for.
 
@@ -65,6 +66,7 @@ def cut_stories(
     rest = (
         np.where(places <= last, segments.label[after], blank),
         frames.read(corpus, segments.plan_rows(after)),
+        segments.is_recorded(after) & (places <= last)[..., None],
         counted,
         finished - dropped,
     )
@@ -89,5 +91,5 @@ def visual_figures(planner: VisualPlanner, stories: Stories) -> Figures:
     time = torch.rand(stories.labels.shape, device=changes.device)
     time = torch.where(torch.rand_like(time) < 0.5, (0.8 + 0.4 * time).clamp(max=1), time)
     noisy = flow.interpolate(changes, torch.randn_like(changes), time[..., None, None])
-    error = (planner(stories.records, stories.labels, noisy, time) - changes).square().mean(dim=(2, 3))
-    return {"loss_plan": masked_mean(error, stories.counted & (stories.labels != planner.label.blank))}
+    error = (planner(stories.records, stories.labels, noisy, time) - changes).square().mean(dim=-1)
+    return {"loss_plan": masked_mean(error, stories.counted[..., None] & stories.recorded)}
