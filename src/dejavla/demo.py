@@ -15,12 +15,12 @@ MINUTES = 3.0
 EPISODES = 20
 
 
-def demo(out: Path, overwrite: bool = False) -> Path:
+def demo(out: str | Path, overwrite: bool = False) -> Path:
     """Write demonstrations to `out/data` and a run to `out/run`, and return the path of its report."""
-    run = Run(out / "run")
+    run = Run(Path(out, "run"))
     check_free(run, overwrite)
     say(f"1/3 Scripted experts record {DEMONSTRATIONS} demonstrations of each of three tasks.")
-    data = collect(TASKS, out / "data", episodes=DEMONSTRATIONS, overwrite=overwrite)
+    data = collect(TASKS, Path(out, "data"), episodes=DEMONSTRATIONS, overwrite=overwrite)
     say("2/3 UniMPA learns them from pictures.")
     train(data, run.path, method="unimpa", minutes=MINUTES, overwrite=overwrite)
     say(f"3/3 It tries {EPISODES} layouts of each task that it has not seen.")

@@ -112,14 +112,24 @@ cache.cache_frames(open_dataset(sys.argv[1]), ["top"], 8)
 def test_the_least_recently_used_goes_first(monkeypatch, decoded):
     first, second, third = ([random_recording(index)] for index in range(3))
     cache_frames(first, ["top"], 64)
-    mapped = cache_frames(second, ["top"], 64)
+    cache_frames(second, ["top"], 64)
     for path in pack_files():
         os.utime(path, (0, 0))
     monkeypatch.setenv("DEJAVLA_CACHE_GB", str(2.5 * 12 * 64 * 64 * 3 / 1e9))
     for episodes in (first, third, first, third):
         cache_frames(episodes, ["top"], 64)
     assert (len(pack_files()), len(decoded)) == (2, 36)
-    assert_holds(mapped, second, size=64)
+
+
+def test_frames_that_are_in_use_outlast_the_cap(monkeypatch):
+    monkeypatch.setenv("DEJAVLA_CACHE_GB", "1e-9")
+    trained, held_out = [random_recording(0)], [random_recording(1)]
+    mapped = cache_frames(trained, ["top"], 64)
+    cache_frames(held_out, ["top"], 64)
+    assert len(pack_files()) == 2
+    for path in pack_files():  # As another run might.
+        path.unlink()
+    assert_holds(mapped, trained, size=64)
 
 
 def test_clips_cached_one_by_one_are_gathered_into_few_files(monkeypatch, decoded):

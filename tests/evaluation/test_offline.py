@@ -68,8 +68,8 @@ def test_the_horizon_is_sixteen_steps_of_a_longer_chunk(stateless):
 
 
 def test_the_policy_is_told_the_recorded_past_and_nothing_later(policy, monkeypatch):
-    monkeypatch.setattr(offline, "_MOMENTS", 3)
     episode, squares = arm_recording(1, 20), []
+    monkeypatch.setattr(offline, "_choose_moments", lambda *_: [(episode, [0, 7, 14])])
     controller = policy.start(episode.instruction, seed=5)
     for step in (0, 7, 14):
         seen = observation_at(episode, step, step=step, executed=episode.actions[max(step - 7, 0) : step])
@@ -117,3 +117,9 @@ def test_data_of_another_robot_is_refused(stateless, tmp_path, change, message):
     episode = replace(episode, pictures={camera: episode.pictures[camera] for camera in robot.cameras})
     with pytest.raises(UserError, match=message):
         score_on_data(stateless, write_arm_dataset(tmp_path / "data", [episode], robot), None, 0)
+
+
+def test_moments_cover_all_steps_of_many_equal_episodes():
+    moments = offline._choose_moments([arm_recording(0, 20)] * 900, np.random.default_rng(0))
+    assert {step for _, steps in moments for step in steps} == set(range(20))
+    assert len(moments) == 300

@@ -100,7 +100,7 @@ def test_a_camera_without_any_video_is_left_out_only_when_asked(data, tmp_path):
         ({"steps": 5, "minutes": 1}, "either --minutes or --steps"),
         ({"learning_rate": float("nan")}, "learning_rate"),
         ({"epochs": 3}, "no setting 'epochs'"),
-        ({"method": "unimpa,magic"}, "no method 'magic'.*flow, unimpa"),
+        ({"method": "unimpa,magic"}, "no method 'magic'.*flow, .*unimpa"),
         ({"backbone": "huge"}, "no backbone 'huge'.*tiny"),
         ({"execute": 99}, "--execute is 99"),
         ({"unimpa": {"gate": "never"}}, r"unimpa\.gate is 'never'"),

@@ -10,6 +10,7 @@ from small import before_each_update, interrupted, metrics_of, train_small
 
 import dejavla
 from dejavla import UserError
+from dejavla.methods.unimpa.gate import Gate
 from dejavla.training import TrainSettings, loop
 
 SHARES = {"frames_share": 0.2, "banks_share": 0.3}
@@ -35,9 +36,9 @@ def test_rounding_adds_no_policy_update(data, tmp_path, updates):
 
 
 def test_minutes_bound_all_stages_and_the_rate_follows_the_clock(data, tmp_path, updates):
-    train_small(data, tmp_path, minutes=0.5, unimpa=SHARES)
-    assert 26 <= updates.total() <= 30
-    assert updates == pytest.approx({"frame encoder": 6, "banks": 9, "policy": 15}, abs=2)
+    train_small(data, tmp_path, minutes=1, unimpa=SHARES)
+    assert 56 <= updates.total() <= 60
+    assert updates == pytest.approx({"frame encoder": 12, "banks": 18, "policy": 30}, abs=3)
     rates = [row["learning_rate"] for row in metrics_of(tmp_path) if row["stage"] == "policy"]
     assert rates[2:] == sorted(rates[2:], reverse=True)
     assert rates[-2] < 0.15 * max(rates)
@@ -93,3 +94,16 @@ def test_training_neither_needs_nor_changes_the_callers_pytorch_state(data, tmp_
         other = train_small(data, tmp_path / "other", method="flow")
     assert torch.get_rng_state().equal(state)
     assert (other / "model.safetensors").read_bytes() == (usual / "model.safetensors").read_bytes()
+
+
+def test_a_slow_pass_over_the_data_does_not_use_up_the_next_stage(data, tmp_path, updates, monkeypatch):
+    calibrate = Gate.calibrate
+
+    def slowly(*arguments):
+        updates["pass over the data"] = 30
+        calibrate(*arguments)
+
+    monkeypatch.setattr(Gate, "calibrate", slowly)
+    train_small(data, tmp_path, minutes=1, unimpa=SHARES)
+    assert updates["banks"] >= 5
+    assert updates.total() <= 60

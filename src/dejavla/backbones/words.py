@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import torch
@@ -14,6 +15,7 @@ from dejavla.errors import UserError
 _LARGEST_VOCABULARY = 8192
 
 
+@lru_cache(maxsize=65_536)
 def terms(instruction: str) -> list[str]:
     """Its words and its pairs of neighbours, which tell 'red on blue' from 'blue on red'."""
     words = re.findall(r"[^\W_]+", instruction.casefold())
@@ -35,6 +37,7 @@ class Vocabulary:
     def __init__(self, instructions: Sequence[str]) -> None:
         self._instructions = instructions
         self._known = set(instructions)
+        self._say_once = lru_cache(maxsize=256)(say)
         counts = Counter(term for instruction in instructions for term in terms(instruction))
         common = counts.most_common(_LARGEST_VOCABULARY)
         self._numbers = {term: number for number, (term, _) in enumerate(common, start=1)}
@@ -56,10 +59,12 @@ class Vocabulary:
         if asked == terms(nearest):
             return numbers
         if len(self._instructions) == 1:
-            say(f"This policy has one task, {nearest!r}, and does it whatever the instruction.")
+            self._say_once(f"This policy has one task, {nearest!r}, and does it whatever the instruction.")
             return self._numbered(nearest)
         if not numbers:
             examples = ", ".join(map(repr, self._instructions[:10]))
             raise UserError(f"The policy knows no word of {instruction!r}. Use one such as {examples}.")
-        say(f"The policy was not trained on {instruction!r}; the nearest that it knows is {nearest!r}.")
+        self._say_once(
+            f"The policy was not trained on {instruction!r}; the nearest that it knows is {nearest!r}."
+        )
         return numbers

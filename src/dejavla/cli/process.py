@@ -27,7 +27,8 @@ def reserved_stdout() -> Iterator[None]:
 
 @contextmanager
 def explained_exits() -> Iterator[None]:
-    """Only a fault of dejavla's own ends in a traceback."""
+    """Only a fault of dejavla's own ends in a traceback. `kill` acts as Ctrl-C, so that workers end too."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from filelock import FileLock
@@ -30,6 +31,9 @@ PAGE = 4096
 def cache_folder() -> Path:
     """Where dejavla keeps what it can make again: `DEJAVLA_CACHE`, or the user's cache folder."""
     return Path(os.environ.get("DEJAVLA_CACHE") or user_cache_path("dejavla")).expanduser()
+
+
+_in_use: WeakKeyDictionary[mmap.mmap, Path] = WeakKeyDictionary()  # What this process has mapped.
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Pack:
             return {}
         with suppress(OSError):  # A cache that we may only read still serves.
             os.utime(path)  # Marks it as recently used.
+        _in_use[pages] = path
         shape = (self.size, self.size, 3)
         return {
             key: np.ndarray((n, *shape), np.uint8, pages, offsets[key]) for key, n in self.lengths.items()
@@ -105,7 +110,7 @@ def make_room(needed: int, keep: Collection[Path]) -> None:
     for path in folder.glob("[!.]*px"):
         with suppress(FileNotFoundError):
             files[path] = path.stat()
-    spare = {path: status for path, status in files.items() if path not in keep}
+    spare = {path: status for path, status in files.items() if path not in {*keep, *_in_use.values()}}
     free = shutil.disk_usage(folder).free
     if needed > free + sum(status.st_size for status in spare.values()):
         raise OSError(f"the frames need {needed / 1e9:.2f} GB, and {free / 1e9:.2f} GB are free")

@@ -34,6 +34,8 @@ def evaluate(
     """
     if episodes is not None and episodes < 1:
         raise UserError(f"episodes must be at least 1, got {episodes}.")
+    if not 0 <= seed < 2**63:
+        raise UserError(f"seed must be from 0 to 2**63 - 1, got {seed}.")
     if videos < 0:
         raise UserError(f"videos must be 0 or more, got {videos}.")
     folder = Run(run)

@@ -19,7 +19,7 @@ from dejavla.schema import Episode, Floats, Observation, Picture
 
 HORIZON = 16
 SAMPLES = 16
-_MOMENTS = 300  # About so many are scored, evenly spaced.
+_MOMENTS = 300  # At most so many are scored.
 
 
 def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed: int) -> dict[str, Any]:
@@ -53,9 +53,9 @@ def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed
 def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> dict[str, Any]:
     """Mean squared errors, in the data's own units, of the policy, two controls and trivial predictors."""
     horizon = min(HORIZON, policy.chunk)
-    frames = cache_frames(episodes, policy.cameras, policy.image_size)
-    spacing = math.ceil(len(frames) / _MOMENTS)
     random = np.random.default_rng(seed)
+    moments = _choose_moments(episodes, random)
+    frames = cache_frames([episode for episode, _ in moments], policy.cameras, policy.image_size)
     errors: dict[str, list[NDArray[np.float64]]] = {}
 
     def pictures(row: int | np.integer) -> dict[str, Picture]:
@@ -63,8 +63,7 @@ def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> di
 
     first_row = 0
     with progress_bar() as bar:
-        for episode in bar.track(episodes, description="Scoring"):
-            steps = [step for step in range(len(episode)) if (first_row + step) % spacing == 0]
+        for episode, steps in bar.track(moments, description="Scoring"):
             seeing = _Replay(policy, episode, seed, pictures, first_row)
             blind = _Replay(
                 policy, episode, seed, lambda _: pictures(random.integers(len(frames))), first_row
@@ -82,10 +81,8 @@ def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> di
             first_row += len(episode)
 
     means = {name: float(np.concatenate(squares).mean()) for name, squares in errors.items()}
-    mse, controls = (
-        means.pop("policy"),
-        {name: means.pop(name) for name in ("pictures_shuffled", "history_withheld")},
-    )
+    mse = means.pop("policy")
+    controls = {name: means.pop(name) for name in ("pictures_shuffled", "history_withheld")}
     best = min(means, key=means.__getitem__)
     return {
         "mse": mse,
@@ -93,12 +90,23 @@ def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> di
         "baseline": best,
         "baselines": means,
         "controls": controls,
-        "episodes": len(episodes),
+        "episodes": len(moments),
         "moments": len(errors["policy"]),
         "horizon": horizon,
         "samples": SAMPLES,
         "seed": seed,
     }
+
+
+def _choose_moments(
+    episodes: Sequence[Episode], random: np.random.Generator
+) -> list[tuple[Episode, list[int]]]:
+    """A random step from each of equal stretches. Even spacing could meet every episode at the same step."""
+    starts = np.cumsum([0, *map(len, episodes)])
+    edges = np.unique(np.linspace(0, starts[-1], _MOMENTS + 1).astype(np.int64))
+    rows = random.integers(edges[:-1], edges[1:])
+    owners = starts.searchsorted(rows, "right") - 1
+    return [(episodes[n], (rows[owners == n] - starts[n]).tolist()) for n in np.unique(owners).tolist()]
 
 
 def describe_score(score: Mapping[str, Any]) -> str:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from dejavla.backbones.base import Layout
 from dejavla.backbones.scaling import Scaling
+from dejavla.backbones.words import nearest_instruction
 from dejavla.schema import Episode, Floats, Picture
 
 Rows = NDArray[np.int64]
@@ -40,6 +41,8 @@ class Corpus:
         self._scratch = scratch
 
         task_of = {instruction: task for task, instruction in enumerate(layout.instructions)}
+        for unseen in {episode.instruction for episode in episodes} - task_of.keys():
+            task_of[unseen] = nearest_instruction(unseen, layout.instructions)
         self.identities: Rows = np.array(identities)  # [E]
         self.tasks: Rows = np.array([task_of[episode.instruction] for episode in episodes])  # [E]
         self.lengths: Rows = np.array([len(episode) for episode in episodes])  # [E]

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from dejavla.errors import UserError
 from dejavla.schema import Floats, Picture, Robot, Segment
 
 
@@ -33,6 +34,8 @@ class RobotEnv(gymnasium.Env[dict[str, Any], Floats], ABC):
     render_mode = "rgb_array"
 
     def __init__(self, robot: Robot, instruction: str, step_limit: int, image_size: int) -> None:
+        if not isinstance(image_size, int) or image_size < 1:
+            raise UserError(f"image_size must be a positive number of pixels, got {image_size!r}.")
         self.robot = robot
         self.instruction = instruction
         self.step_limit = step_limit

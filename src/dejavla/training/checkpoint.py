@@ -18,7 +18,7 @@ class Position:
     stage: int = 0
     update: int = 0  # Updates done in this stage.
     seconds: float = 0.0  # On the run's clock.
-    stage_began: float = 0.0  # The clock at this stage's first update.
+    stage_began: float = 0.0  # The clock after this stage's first update.
     metrics: list[dict[str, Any]] = field(default_factory=list)
 
 

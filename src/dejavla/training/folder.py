@@ -31,7 +31,7 @@ def holding(run: Run) -> Iterator[None]:
     """Keep other trainings out of the folder."""
     run.path.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(run.path / _LOCK, blocking=False):
+        with FileLock(run.path / _LOCK, timeout=0):
             for entry in run.path.iterdir():
                 if is_draft(entry):
                     entry.unlink()

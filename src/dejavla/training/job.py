@@ -1,6 +1,7 @@
 """A whole training job."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from dejavla.evaluation.offline import describe_score, score_episodes
 from dejavla.evaluation.saving import HELD_OUT, save_evaluation
 from dejavla.methods.base import Sample
 from dejavla.methods.corpus import Corpus, Rows
-from dejavla.policy import Run, load
+from dejavla.policy import Policy, Run, load
 from dejavla.policy.hardware import fastest_dtype, pick_device, pick_dtype
 from dejavla.policy.model import Model
 from dejavla.policy.run import RunConfig
@@ -85,16 +86,17 @@ def train(
 def _configure(demonstrations: Demonstrations, settings: TrainSettings) -> RunConfig:
     episodes = demonstrations.episodes
     held_out = choose_held_out(episodes, settings.holdout, settings.seed)
+    trained = [episode for episode in episodes if episode.fingerprint not in held_out]
     policy, training = settings.split()
     return RunConfig(
         policy=policy,
         training=training,
         robot=demonstrations.robot,
         recorded_size=len(episodes[0].frame(demonstrations.robot.cameras[0], 0)),
-        instructions=tuple(dict.fromkeys(episode.instruction for episode in episodes)),
+        instructions=tuple(dict.fromkeys(episode.instruction for episode in trained)),
         labels=tuple(dict.fromkeys(segment.label for episode in episodes for segment in episode.segments)),
         data=demonstrations.sources,
-        trained=tuple(episode.fingerprint for episode in episodes if episode.fingerprint not in held_out),
+        trained=tuple(episode.fingerprint for episode in trained),
         held_out=tuple(episode.fingerprint for episode in episodes if episode.fingerprint in held_out),
     )
 
@@ -174,10 +176,20 @@ def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.d
         for method in policy.model.methods:
             method.prepare(shown)
         exhibits = [item for method in policy.model.methods for item in method.exhibits(shown, trained, look)]
-    save_exhibits(run, exhibits)
+    origin = "Held-out data." if held_out else "Training data: nothing was held out."
+    save_exhibits(run, [replace(exhibit, caption=f"{exhibit.caption} {origin}") for exhibit in exhibits])
     if held_out:
-        score = score_episodes(policy, held_out.episodes, seed=0)
-        record = {"kind": "data", "data": ", ".join(run.config.data), **score}
-        save_evaluation(run.evaluations, HELD_OUT, record, None)
-        say(describe_score(score))
+        _score(run, policy, held_out)
     say(f"Report: {report(run.path)}")
+
+
+def _score(run: Run, policy: Policy, held_out: Corpus) -> None:
+    try:
+        score = score_episodes(policy, held_out.episodes, seed=0)
+    except UserError as error:  # Such as an instruction in words that no training episode had.
+        say(f"The held-out episodes could not be scored: {error}")
+        return
+    save_evaluation(
+        run.evaluations, HELD_OUT, {"kind": "data", "data": ", ".join(run.config.data), **score}, None
+    )
+    say(describe_score(score))

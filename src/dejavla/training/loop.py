@@ -1,6 +1,7 @@
 """The one training loop, run once for each stage."""
 
 import math
+import shlex
 import signal
 import threading
 import time
@@ -27,6 +28,7 @@ from dejavla.training.settings import TrainSettings
 
 _LOGS = 100  # For each stage.
 _LOGS_PER_SCORE = 10
+_FEW_UPDATES = 20
 _SAVING_SECONDS = 0.5  # Kept free at the end of a timed run.
 
 
@@ -57,10 +59,11 @@ class Trainer:
             while position.stage < len(stages):
                 stage = stages[position.stage]
                 updates = None if steps is None else math.ceil(steps * (stage.share / stages[-1].share))
-                share_done = sum(earlier.share for earlier in stages[: position.stage + 1])
                 with self._frozen():
                     stage.begin()
-                self._fit(stage, updates, 60 * (self._settings.minutes or 0) * share_done)
+                self._fit(stage, updates, stage.share / sum(left.share for left in stages[position.stage :]))
+                if steps is None and position.update < _FEW_UPDATES:
+                    say(f"The {stage.name} stage got only {position.update} updates. Give more --minutes.")
                 with self._frozen():
                     stage.finish()
                 position.stage, position.update, self._optimizer_state = position.stage + 1, 0, {}
@@ -71,22 +74,25 @@ class Trainer:
             self._run.checkpoint.unlink(missing_ok=True)
         say(f"Trained in {self._clock() / 60:.1f} minutes.")
 
-    def _fit(self, stage: Stage, updates: int | None, deadline: float) -> None:
+    def _fit(self, stage: Stage, updates: int | None, share_of_rest: float) -> None:
+        """Make `updates`, or else use a share of the time left, so that set-up costs all stages alike."""
         position, settings = self._position, self._settings
         self._model.requires_grad_(False)
         trained = nn.ModuleList(stage.trains).requires_grad_(True).train()
         weights = list(trained.parameters())
         optimizers = make_optimizers(stage.trains, settings, self._dtype)
         restore_optimizers(optimizers, self._optimizer_state)
-        if position.update == 0:
-            position.stage_began = self._clock()
 
         def progress_now(last_update_took: float) -> float:
             if updates is not None:
                 return position.update / updates
-            end = deadline - _SAVING_SECONDS - 2 * self._saving_took - 2 * last_update_took
-            done = (self._clock() - position.stage_began) / max(end - position.stage_began, 1e-9)
-            return done if position.update else 0.0
+            if position.update == 0:
+                return 0.0
+            end = (
+                60 * (settings.minutes or 0) - _SAVING_SECONDS - 2 * self._saving_took - 2 * last_update_took
+            )
+            length = share_of_rest * (end - position.stage_began)
+            return (self._clock() - position.stage_began) / length if length > 0 else 1.0
 
         totals: list[Figures] = []
         progress = progress_now(0.0)
@@ -109,6 +115,8 @@ class Trainer:
                     optimizer.zero_grad()
                 totals.append({name: value.detach() for name, value in figures.items()})
                 position.update += 1
+                if position.update == 1:  # The first one is slow, as it warms the kernels up.
+                    position.stage_began = self._clock()
 
                 before, progress = progress, min(progress_now(self._clock() - began), 1.0)
                 if _crossed(before, progress, _LOGS):
@@ -148,7 +156,8 @@ class Trainer:
         self._saved_at = self._clock()
         self._saving_took = self._saved_at - self._position.seconds
         if self._interrupted.is_set():
-            say(f"Stopped and saved. Add --resume to the same command to go on with {self._run.path}.")
+            command = ["dejavla", "train", *self._run.config.data, "--out", str(self._run.path), "--resume"]
+            say(f"Stopped and saved. To go on: {shlex.join(command)}")
             raise KeyboardInterrupt
 
     @contextmanager

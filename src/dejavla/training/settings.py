@@ -19,7 +19,7 @@ class TrainSettings(PolicySettings):
     """Policy updates; other stages scale with it. With neither limit, the amount of data decides."""
     holdout: Fraction = 0.1
     """Share of the episodes kept out of training and scored."""
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Fixes the initial weights, the split and the order of samples."""
     batch_size: Count = 64
     """Observations in each update."""

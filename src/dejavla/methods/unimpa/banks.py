@@ -29,6 +29,7 @@ RETRIEVED_ENTRY = "unimpa.retrieved_entry"  # int64 [N]; -1 where no other episo
 
 _EPISODES_AT_ONCE = 32
 _QUERIES_AT_ONCE = 128
+_ENTRIES_PER_TASK = 16_000  # Every training row is compared with all entries of its task.
 STEPS_AT_ONCE = 32
 
 
@@ -150,11 +151,17 @@ def _take_saved_sizes(banks: Banks, saved: Mapping[str, Tensor], prefix: str, *_
 def _kept_episodes(corpus: Corpus, size: int) -> Rows:
     """As many as fit, taking from each task in turn; sorted by task."""
     taken: Counter[int] = Counter()
-    turns = []
-    for task in corpus.tasks.tolist():
-        turns.append(taken[task])
-        taken[task] += 1
-    order = np.argsort(turns, kind="stable")
+    entries: Counter[int] = Counter()
+    turns = {}
+    for episode, (task, length) in enumerate(
+        zip(corpus.tasks.tolist(), corpus.lengths.tolist(), strict=True)
+    ):
+        entries[task] += length
+        # Two at least, so that each finds another when its own is left out.
+        if taken[task] < 2 or entries[task] <= _ENTRIES_PER_TASK:
+            turns[episode] = taken[task]
+            taken[task] += 1
+    order = np.array(sorted(turns, key=turns.__getitem__))
     kept = order[: max(1, int((corpus.lengths[order].cumsum() <= size).sum()))]
     return kept[np.argsort(corpus.tasks[kept], kind="stable")]
 

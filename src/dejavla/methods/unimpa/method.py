@@ -97,7 +97,7 @@ class UniMPA(Method):
     def prepare(self, corpus: Corpus) -> None:
         self._add_features(corpus)
         self.foresight.prepare(corpus)
-        if self.banks is not None and self.proposer is not None:
+        if self.banks is not None and self.proposer is not None and RETRIEVED_ENTRY not in corpus.columns:
             self.banks.add_retrieved(corpus)
 
     def _add_features(self, corpus: Corpus) -> None:

@@ -22,6 +22,7 @@ from dejavla.nn.layers import masked_mean, mlp
 FRAMES_PER_BATCH = 32
 _PAIRS = 4  # Of episodes of one task, in a batch.
 _DRAWN_PICTURES = 16
+_LONGEST_LEAD_IN = 512  # Steps. Without a limit, long episodes would leave time for few updates.
 _NEIGHBOURS = 2  # Steps this close are no negatives for each other.
 
 
@@ -38,7 +39,7 @@ class Steps(NamedTuple):
 
 
 class BankBatch(NamedTuple):
-    lead_in: list[Steps]  # From each episode's start, padded in front. It only sets the encoders' state.
+    lead_in: list[Steps]  # The steps before, padded in front. They only set the encoders' state.
     steps: Steps
     origins: Index  # [M]
     end_features: Tensor  # [M, V, 16, C]
@@ -64,7 +65,7 @@ def draw_bank_batch(corpus: Corpus, settings: UniMPASettings, random: np.random.
         parts = corpus.columns[FEATURES][rows], previous_actions(corpus, rows), valid
         return rows[valid], Steps(*map(torch.from_numpy, parts))
 
-    before = range(-begins.max(), 0)
+    before = range(-min(begins.max(), _LONGEST_LEAD_IN), 0)
     lead_in = [steps(before[at : at + STEPS_AT_ONCE])[1] for at in range(0, len(before), STEPS_AT_ONCE)]
     rows, stretch = steps(range(STEPS_AT_ONCE))
     counts = stretch.valid.numpy().sum(axis=1)
