@@ -33,7 +33,7 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture(scope="session")
 def dots(tmp_path_factory):
-    return write_dot_dataset(tmp_path_factory.mktemp("cli") / "dots", episodes=4, length=6)
+    return write_dot_dataset(tmp_path_factory.mktemp("cli") / "dots", episodes=4, length=24)
 
 
 @pytest.fixture(scope="session")

@@ -146,7 +146,8 @@ def test_train_gets_only_the_settings_that_were_given(cli, monkeypatch):
     train.assert_called_once_with(("a", "b"), "run", resume=True, overwrite=False, device=None, **settings)
 
 
-def test_the_help_explains_every_setting(cli):
+def test_the_help_explains_every_setting(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")  # One column, so that wrapped sentences stay together.
     text = " ".join(re.sub("[│|]", " ", cli("train", "--help").out).split())
     groups = {"": TrainSettings} | {f"{name}.": group for name, group in GROUPS.items()}
     for prefix, settings in groups.items():

@@ -153,7 +153,7 @@ def test_a_failure_is_filmed_too(outcomes, count, filmed):
 def test_the_simulator_takes_the_policys_control_and_image_size(control):
     policy = Scripted(None, make_env("metaworld-mt10/push", control=control).robot)
     (task,) = find_tasks("metaworld-mt10/push")
-    assert fitting_options(policy, task, {}) == {"image_size": 24, "control": control}
+    assert fitting_options(policy, task, {}, 8) == {"image_size": 24, "control": control}
 
 
 @pytest.mark.parametrize(
@@ -167,4 +167,12 @@ def test_the_simulator_takes_the_policys_control_and_image_size(control):
 )
 def test_a_policy_that_does_not_fit_is_refused(change, message):
     with pytest.raises(UserError, match=message):
-        fitting_options(Scripted(None, replace(ROBOT, **change)), NEAR, {})
+        fitting_options(Scripted(None, replace(ROBOT, **change)), NEAR, {}, 8)
+
+
+def test_a_chunk_long_enough_to_carry_a_cue_is_refused_on_memory_tasks():
+    (task,) = find_tasks("memory/put_back")
+    policy = Scripted(None, task.make({}).robot)
+    assert fitting_options(policy, task, {}, 16) == {"image_size": 24}
+    with pytest.raises(UserError, match=r"allows 16 .* 17"):
+        fitting_options(policy, task, {}, 17)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dejavla.policy import Policy
 
 
-def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any], execute: int) -> dict[str, Any]:
     """The environment's options: those that the policy's data had, unless `given` says otherwise."""
     # Rendered small, pictures would be aliased where the resized ones of training were smooth.
     options: dict[str, Any] = {"image_size": policy.config.recorded_size}
@@ -19,6 +19,11 @@ def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any]) -> d
         options["control"] = _control(policy.robot)
     options |= given
     with task.make(options) as env:
+        if env.longest_chunk is not None and execute > env.longest_chunk:
+            raise UserError(
+                f"{task.suite} allows {env.longest_chunk} actions from one observation, since a longer chunk "
+                f"is itself a memory. This would run {execute}: lower --execute."
+            )
         problems = _mismatches(policy.robot, env.robot)
         # Kinds may have been inferred wrongly, so a control that the user names is taken on trust.
         if "control" not in given and _control(policy.robot) != _control(env.robot):

@@ -43,7 +43,7 @@ def score_in_env(
     execute: int | None,
 ) -> tuple[dict[str, Any], list[Clip]]:
     began = time.perf_counter()
-    trials = _plan(load(run, device="cpu"), suite, episodes, seed, options)
+    trials = _plan(load(run, device="cpu"), suite, episodes, seed, options, execute)
     on_cpu = pick_device(device).type == "cpu"
     with (
         Workers(at_most=len(trials) if on_cpu else min(len(trials), _GPU_WORKERS)) as workers,
@@ -66,10 +66,15 @@ def score_in_env(
     return result | {"suite": suite, "seed": seed, "mujoco": version("mujoco"), "seconds": seconds}, clips
 
 
-def _plan(policy: Policy, suite: str, episodes: int, seed: int, given: Mapping[str, Any]) -> list[Trial]:
+def _plan(
+    policy: Policy, suite: str, episodes: int, seed: int, given: Mapping[str, Any], execute: int | None
+) -> list[Trial]:
+    execute = execute or policy.config.policy.execute
     tasks = find_tasks(suite)
     one_of_each_suite = {task.suite: task for task in tasks}
-    options = {name: fitting_options(policy, task, given) for name, task in one_of_each_suite.items()}
+    options = {
+        name: fitting_options(policy, task, given, execute) for name, task in one_of_each_suite.items()
+    }
     return [
         Trial(task=task, episode=episode, seed=seed, options=options[task.suite])
         for task in tasks

@@ -32,6 +32,7 @@ class RobotEnv(gymnasium.Env[dict[str, Any], Floats], ABC):
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
     render_mode = "rgb_array"
+    longest_chunk: int | None = None  # The most actions that may run from one observation.
 
     def __init__(self, robot: Robot, instruction: str, step_limit: int, image_size: int) -> None:
         if not isinstance(image_size, int) or image_size < 1:
