@@ -28,4 +28,5 @@ def demo(out: str | Path, overwrite: bool = False) -> Path:
     low, high = result["interval"]
     rate = f"{result['success']:.0%} of {result['episodes']} episodes"
     say(f"Success: {rate} (95% interval {low:.0%} to {high:.0%}).")
+    say(f"Open {run.report} to watch it at work.")
     return run.report
