@@ -6,41 +6,14 @@ Each trial's figures replace those in results/learning.json. A trial that `work`
 resumed, so measure a changed dejavla in a new folder.
 """
 
-import json
-import os
-import platform
 import subprocess
-import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import tyro
 from absolute_demos import rewrite
-from joblib import cpu_count
+from trials import COMMAND, evaluate, record, train
 
-from dejavla.files import write_json
-
-RESULTS = Path(__file__).parent / "results" / "learning.json"
 SUITE = "metaworld-mt10"
-COMMAND = [sys.executable, "-m", "dejavla"]
-
-
-def train(data: Path, run: Path, *flags: str) -> dict:
-    process = subprocess.Popen([*COMMAND, "train", data, "--out", run, "--resume", *flags])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Training {run} failed.")
-    last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
-    return {
-        "flags": " ".join(flags),
-        "seconds": last["seconds"],
-        "policy_updates": last["update"],
-        "peak_memory_gb": round(usage.ru_maxrss * 1024 / 1e9, 2),  # Mapped frames included.
-    }
-
-
-def evaluate(run: Path, *flags: str | Path) -> dict:
-    return json.loads(subprocess.check_output([*COMMAND, "eval", run, "--json", *flags]))
 
 
 def mt10(work: Path, method: str, absolute: bool) -> dict:
@@ -61,14 +34,6 @@ def recorded(work: Path, data: Path) -> dict:
     return {"data": data.name, "training": training, "score": evaluate(run, "--data", data)}
 
 
-def machine() -> dict:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    processor = next(
-        (line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine()
-    )
-    return {"processor": processor, "cores": cpu_count(), "torch": version("torch")}
-
-
 def main(
     work: Path = Path("runs/benchmarks"), real_arm: Path | None = None, only: tuple[str, ...] = ()
 ) -> None:
@@ -80,10 +45,7 @@ def main(
     if real_arm:
         trials["real-arm"] = lambda: recorded(work, real_arm)
     for name in only or trials:
-        if not (done := work / f"{name}.json").exists():
-            result = trials[name]() | {"machine": machine()}
-            write_json(RESULTS, json.loads(RESULTS.read_text()) | {name: result})
-            write_json(done, result)
+        record("learning", work, name, trials[name])
 
 
 if __name__ == "__main__":
