@@ -36,9 +36,7 @@ class Sample(NamedTuple):
 class Contribution:
     """What a method adds to one pass of the policy."""
 
-    prefix: Cache = field(
-        default_factory=dict
-    )  # Blocks that have run. The context and the actions read them.
+    prefix: Cache = field(default_factory=dict)  # Blocks that have run. The context and actions read them.
     blocks: Sequence[Block] = ()  # They run beside the context, and the actions read them.
     shift: Tensor | None = None  # [B, H, A], added to the flow's source.
     action_bias: Tensor | None = None  # [B, T or 1, W], added to the action tokens.

@@ -41,9 +41,7 @@ class Controller:
         self._has_state = any(method.has_state for method in model.methods)
 
         self._now: int | None = None  # The control step of the latest call.
-        self._plan: Floats = np.empty(
-            (0, self._layout.robot.action_dim), np.float32
-        )  # Actions from `_now` on.
+        self._plan: Floats = np.empty((0, self._layout.robot.action_dim), np.float32)  # From `_now` on.
         self._replan_at = 0
         self._previous: Floats | None = None  # The latest executed action [A], if a method has state.
 

@@ -8,6 +8,7 @@ import torch
 from accelerate.utils import send_to_device
 
 from dejavla.errors import UserError
+from dejavla.methods import BASELINE
 from dejavla.methods.base import Figures, Sample, Stage
 from dejavla.methods.corpus import Corpus
 from dejavla.policy.hardware import computing_in
@@ -80,7 +81,7 @@ def seconds_per_update(
     """A rough figure, from timing a throwaway backbone. Methods cannot run before their own stages."""
     shape = set(PolicySettings.model_fields) - {"method", *settings.methods}
     model = Model(
-        PolicySettings.parse(settings.model_dump(include=shape) | {"method": "flow"}), corpus.layout
+        PolicySettings.parse(settings.model_dump(include=shape) | {"method": BASELINE}), corpus.layout
     )
     sample = Sampler(model).sample(corpus, rows_of_update(corpus, 0, settings.batch_size, 0))
     model, sample = model.to(device), send_to_device(sample, device)

@@ -19,9 +19,7 @@ from dejavla.nn import flow
 from dejavla.nn.layers import masked_mean
 
 _BOUNDARY_JITTER = 3  # Steps.
-_SMOOTHING = (
-    0.01  # Of the labels. Without it, a planner that has learned them by heart grows its logits for ever.
-)
+_SMOOTHING = 0.01  # Of the labels, or a planner that knows them by heart grows its logits for ever.
 
 
 class Stories(NamedTuple):
