@@ -26,6 +26,11 @@ class Stamp(NamedTuple):
     size: int
     modified: int
 
+    @classmethod
+    def of(cls, path: Path) -> "Stamp":
+        status = path.stat()
+        return cls(path, status.st_size, status.st_mtime_ns)
+
 
 class Reader(Protocol):
     """An open file that remembers its place, so that reading on is cheap."""
@@ -65,8 +70,7 @@ class Clip(ABC):
 
     def stamp(self) -> Stamp:
         with self._naming_faults():
-            status = self.path.stat()
-        return Stamp(self.path, status.st_size, status.st_mtime_ns)
+            return Stamp.of(self.path)
 
     def read(self, steps: slice) -> Iterator[Picture]:
         stamp = self.stamp()

@@ -22,8 +22,8 @@ CREEP = 0.01  # A step smaller than this share of a departure is no motion.
 
 def idle_starts(episodes: Sequence[Episode], robot: Robot) -> list[int]:
     """For each episode, its leading steps at rest. 0 if it moves at once, and 0 if it never moves."""
-    if not len(episodes):
-        return []
+    if not len(episodes) or not robot.actions:
+        return [0] * len(episodes)
     tolerance = _tolerance(episodes, robot)
     return [_onset(_path(episode, robot) / tolerance) for episode in episodes]
 

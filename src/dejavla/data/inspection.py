@@ -45,6 +45,8 @@ def inspect(source: str | Path) -> dict[str, Any]:
 
 
 def _still_dimensions(noun: str, rows: Floats, names: Sequence[str]) -> Iterator[str]:
+    if not names:
+        return
     summary = statistics(rows)
     extent, spread = summary.max - summary.min, summary.q99 - summary.q01
     constant = extent == 0

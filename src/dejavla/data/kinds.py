@@ -22,7 +22,9 @@ _POSITION_WORDS = re.compile(r"q?pos|positions?|abs|absolute|target|angle")
 def infer_robot(dataset: Dataset, kinds: Mapping[str, str] | None = None) -> Robot:
     """The robot behind a dataset. `kinds` settles dimensions, which it gives by name or by number."""
     settled = _parse_kinds(kinds or {}, dataset.action_names)
-    evidence = gather_evidence(dataset) if settled or not dataset.declared_actions else []
+    evidence = (
+        gather_evidence(dataset) if dataset.action_names and (settled or not dataset.declared_actions) else []
+    )
     if dataset.declared_actions:
         known = [(it.kind, it.anchor) for it in dataset.declared_actions]
     else:

@@ -1,8 +1,10 @@
 """From what a user names as DATA to a dataset."""
 
+import os
 import re
 from pathlib import Path
 
+from dejavla.data import footage
 from dejavla.data.dataset import Dataset
 from dejavla.data.lerobot.info import INFO_FILE
 from dejavla.data.lerobot.reader import read_lerobot
@@ -27,12 +29,29 @@ def open_dataset(source: str | Path) -> Dataset:
         folder = _download(folder.as_posix())
     if not (folder / INFO_FILE).is_file():
         inside = sorted(str(path.parents[1]) for path in folder.glob(f"*/{INFO_FILE}"))
+        videos = find_by_suffix(folder.resolve(), footage.SUFFIXES)
+        if videos and not inside and not find_by_suffix(folder, (".parquet",)):
+            return footage.read_footage(videos, str(source))
         hint = f"Give one of the datasets inside it: {', '.join(inside)}." if inside else ""
         raise UserError(
             f"{source} is not a LeRobot dataset: it has no {INFO_FILE}. "
             f"{hint or 'Give the folder that holds meta and data.'}"
         )
     return read_lerobot(folder.resolve(), str(source))
+
+
+def find_by_suffix(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """The file itself, or those below a folder, with 2 before 10. Hidden ones are a system's own."""
+    found = [] if path.is_dir() else [str(path)]
+    for folder, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [f"{folder}{os.sep}{name}" for name in names if not name.startswith(".")]
+    wanted = [name for name in found if name.lower().endswith(suffixes)]
+    return [Path(name) for name in sorted(wanted, key=lambda it: (re.sub(r"\d+", _padded, it), it))]
+
+
+def _padded(number: re.Match[str]) -> str:
+    return number[0].zfill(20)
 
 
 def _download(hub_id: str) -> Path:

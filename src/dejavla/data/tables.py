@@ -1,5 +1,6 @@
 """Reading JSON and parquet files, with errors that name the file."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,8 @@ from pydantic import BaseModel, ValidationError
 from dejavla.errors import UserError
 
 Model = TypeVar("Model", bound=BaseModel)
+
+MAX_TEXT_BYTES = 10**9
 
 
 @contextmanager
@@ -35,14 +38,28 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is damaged or unreadable ({error}). {remedy}") from error
 
 
+def read_text(path: Path) -> str:
+    """As editors save it: in UTF-8 or UTF-16, with or without a byte-order mark, and any line ends."""
+    with reading(path):
+        if (size := path.stat().st_size) > MAX_TEXT_BYTES:
+            raise ValueError(f"it holds {size / 1e9:.1f} GB, and the limit is {MAX_TEXT_BYTES / 1e9:.0f}")
+        data = path.read_bytes()
+        try:
+            text = data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            # Which of the old code pages it is in cannot be told.
+            raise UserError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_json(path: Path, model: type[Model]) -> Model:
     with reading(path):
-        return model.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        return model.model_validate_json(read_text(path))
 
 
 def read_json_lines(path: Path, model: type[Model]) -> list[Model]:
-    with reading(path), path.open(encoding="utf-8-sig") as lines:
-        return [model.model_validate_json(line) for line in lines if line.strip()]
+    with reading(path):
+        return [model.model_validate_json(line) for line in read_text(path).split("\n") if line.strip()]
 
 
 def read_parquet(path: Path, wanted: Callable[[str], bool]) -> pa.Table:
