@@ -25,6 +25,7 @@ from dejavla.policy.run import RunConfig
 from dejavla.training import folder
 from dejavla.training.demonstrations import Demonstrations, choose_held_out, make_corpus, open_demonstrations
 from dejavla.training.loop import Trainer
+from dejavla.training.parts import choose_weights
 from dejavla.training.samples import Sampler
 from dejavla.training.settings import TrainSettings
 from dejavla.training.stages import default_steps, make_stages, seconds_per_update
@@ -65,7 +66,9 @@ def train(
     # Training seeds PyTorch at every update; the caller's random state is put back afterwards.
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(chosen.seed)
-        model = Model(config.policy, config.layout).to(hardware)
+        model = Model(config.policy, config.layout)
+        choose_weights(model, chosen)
+        model.to(hardware)
         stages = make_stages(model, trained, held_out, chosen)
         dtype = fastest_dtype(hardware) if chosen.dtype == "auto" else pick_dtype(chosen.dtype)
         steps = _length(trained, chosen, hardware, dtype)

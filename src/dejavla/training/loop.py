@@ -24,6 +24,7 @@ from dejavla.policy.model import Model
 from dejavla.policy.run import Run, write_tensors
 from dejavla.training.checkpoint import Position, load_checkpoint, save_checkpoint, write_metrics
 from dejavla.training.optimizers import make_optimizers, optimizer_tensors, restore_optimizers
+from dejavla.training.parts import merged_weights
 from dejavla.training.settings import TrainSettings
 
 _LOGS = 100  # For each stage.
@@ -38,6 +39,7 @@ class Trainer:
     def __init__(self, run: Run, model: Model, settings: TrainSettings, dtype: torch.dtype) -> None:
         self._started = time.monotonic()
         self._run, self._model, self._settings, self._dtype = run, model, settings, dtype
+        self._trainable = {weight for weight in model.parameters() if weight.requires_grad}
         keep_freed_memory()
         self._accelerator = Accelerator(device_placement=False)
         if self._accelerator.num_processes > 1:
@@ -62,7 +64,7 @@ class Trainer:
                 with self._frozen():
                     stage.begin()
                 self._fit(stage, updates, stage.share / sum(left.share for left in stages[position.stage :]))
-                if steps is None and position.update < _FEW_UPDATES:
+                if steps is None and 0 < position.update < _FEW_UPDATES:
                     say(f"The {stage.name} stage got only {position.update} updates. Give more --minutes.")
                 with self._frozen():
                     stage.finish()
@@ -70,7 +72,7 @@ class Trainer:
                 if position.stage < len(stages):
                     self._save({})
             write_metrics(self._run, position)
-            write_tensors(self._run.weights, self._model.state_dict())
+            write_tensors(self._run.weights, dict(merged_weights(self._model, lambda tensor: tensor)))
             self._run.checkpoint.unlink(missing_ok=True)
         say(f"Trained in {self._clock() / 60:.1f} minutes.")
 
@@ -78,8 +80,10 @@ class Trainer:
         """Make `updates`, or else use a share of the time left, so that set-up costs all stages alike."""
         position, settings = self._position, self._settings
         self._model.requires_grad_(False)
-        trained = nn.ModuleList(stage.trains).requires_grad_(True).train()
-        weights = list(trained.parameters())
+        trained = nn.ModuleList(stage.trains).train()
+        weights = [weight.requires_grad_() for weight in trained.parameters() if weight in self._trainable]
+        if not weights:
+            return
         optimizers = make_optimizers(stage.trains, settings, self._dtype)
         restore_optimizers(optimizers, self._optimizer_state)
 

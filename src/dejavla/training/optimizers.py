@@ -68,10 +68,12 @@ def make_optimizers(
     matrices = [
         layer.weight
         for layer in together.modules()
-        if isinstance(layer, nn.Linear | nn.Conv2d) and min(layer.weight.flatten(1).shape) >= _SMALLEST_MATRIX
+        if isinstance(layer, nn.Linear | nn.Conv2d)
+        and layer.weight.requires_grad
+        and min(len(layer.weight), layer.weight.shape[1:].numel()) >= _SMALLEST_MATRIX
     ]
     taken = set(map(id, matrices))
-    groups = [{"params": [weight for weight in together.parameters() if id(weight) not in taken]}]
+    groups = [{"params": [w for w in together.parameters() if w.requires_grad and id(w) not in taken]}]
     optimizers: list[torch.optim.Optimizer] = []
     if settings.optimizer == "muon" and matrices:
         optimizers.append(Muon(matrices, settings.weight_decay, dtype))

@@ -35,6 +35,14 @@ class TrainSettings(PolicySettings):
     """Decoupled decay of weight matrices."""
     clip: Positive = 1.0
     """Largest gradient norm."""
+    freeze: tuple[str, ...] = ()
+    """Parts or weights that do not train, by name, as in backbone.reader or 'backbone.*.layers.0'."""
+    lora: Count | None = None
+    """Freeze the bulk of the backbone and train adapters of this rank, which are merged in at the end."""
+    lora_alpha: Positive | None = None
+    """An adapter's output is scaled by this over its rank. By default, the rank."""
+    lora_parts: tuple[str, ...] = ()
+    """The parts whose linear layers get adapters, named as for --freeze. By default, the backbone's trunk."""
     cameras: tuple[str, ...] = ()
     """The cameras to train on. By default, all."""
     trim_idle: bool = True
@@ -50,6 +58,8 @@ class TrainSettings(PolicySettings):
     def _one_limit(self) -> Self:
         if self.minutes is not None and self.steps is not None:
             raise ValueError("Give either --minutes or --steps, not both.")
+        if not self.lora and (self.lora_alpha or self.lora_parts):
+            raise ValueError("--lora-alpha and --lora-parts need a rank, as in --lora 16.")
         return self
 
     def split(self) -> tuple[PolicySettings, dict[str, Any]]:
