@@ -17,6 +17,8 @@ from dejavla.errors import UserError
 Picture = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 ActionKind = Literal["absolute", "delta", "velocity", "gripper"]
+# How a picture is made square: stretched, or kept in shape and put in the centre or the bottom right corner.
+Framing = Literal["stretch", "centre", "corner"]
 
 
 class Observation(TypedDict):

@@ -4,14 +4,16 @@ Axes: B batch, V cameras, S state width, A action width, H chunk length, G noise
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from dejavla.nn.trunk import Block, Stream
-from dejavla.schema import Robot
+from dejavla.nn.trunk import Block, KeyValues, Stream
+from dejavla.schema import Floats, Framing, Robot
 from dejavla.settings import Settings
 
 CONTEXT = "context"
@@ -27,6 +29,10 @@ class Layout:
     image_size: int
     chunk: int
     labels: tuple[str, ...] = ()  # Those of the data's segments.
+    framing: Framing = "stretch"
+    # The folder that `Backbone.save_files` wrote. If it is set, weights are about to be loaded, so a backbone
+    # builds itself from these files alone and may leave its parameters on the meta device.
+    files: Path | None = None
 
 
 class Inputs(NamedTuple):
@@ -34,36 +40,89 @@ class Inputs(NamedTuple):
 
     images: Tensor  # uint8 [B, V, size, size, 3]
     state: Tensor  # [B, S], scaled.
-    text: Tensor  # int64 [B, L], from `Backbone.tokenize`.
+    text: Tensor  # int64 [B, L], from `Backbone.prompt`.
     recalled: dict[str, Any]  # By method: what it keeps of the episode so far.
+    features: Tensor | None = None  # [B, V, ...]: what `Backbone.see` gives for the images, if it is cached.
+    unrounded: Tensor | None = None  # float32: the images before they were rounded, where that is known.
+
+
+class Spans(NamedTuple):
+    """Where each kind of token lies in the context. `Block.valid` tells which of them are padding."""
+
+    pictures: slice
+    text: slice
+    state: slice  # Empty if the state is part of the text.
 
 
 class Backbone(nn.Module, ABC):
     settings_type: ClassVar[type[Settings]]
+    defaults: ClassVar[Mapping[str, Any]] = {}  # Its own values for a run's settings, such as the chunk.
+    framing: ClassVar[Framing] = "stretch"
+    predicts: ClassVar[Literal["clean", "velocity"]] = "clean"
+    # Its trunk has been trained already: what methods add enters through gates, and it understands any text.
+    pretrained: ClassVar[bool] = False
+    action_width: int  # Of its noise: A, or more if it pads the actions.
+    word_head: nn.Module | None  # The context's residual stream [..., W] to logits, if it has a vocabulary.
     expert: Stream  # The action stream. Streams that methods add take its geometry.
     actions_per_token: int
 
     @abstractmethod
     def __init__(self, settings: Any, layout: Layout) -> None:
         super().__init__()
+        self.action_width = layout.robot.action_dim
+        self.word_head = None
+
+    def save_files(self, folder: Path) -> None:
+        """Write all but the weights that it needs in order to be built again without a network."""
+
+    def frozen_parts(self) -> Sequence[nn.Module]:
+        """What its own settings keep from training."""
+        return ()
+
+    @property
+    def sees_frozen(self) -> bool:
+        """Whether `see` always gives the same for a picture, so that training may cache it."""
+        return False
+
+    def see(self, images: Tensor) -> Tensor:
+        """Images [B, V, size, size, 3] to `Inputs.features`. Only asked if it `sees_frozen`."""
+        raise NotImplementedError
 
     @abstractmethod
     def tokenize(self, instructions: Sequence[str]) -> Tensor:
         """int64 [instructions, L], padded."""
 
+    def prompt(self, instructions: Sequence[str], states: Floats) -> Tensor:
+        """`Inputs.text` for B instructions at scaled states [B, S]."""
+        places = {text: place for place, text in enumerate(dict.fromkeys(instructions))}
+        return torch.from_numpy(self.tokenize(list(places)).numpy()[[places[text] for text in instructions]])
+
     @abstractmethod
     def context(self, inputs: Inputs) -> Block:
         """The observation's tokens, as the block named `CONTEXT`."""
+
+    def spans(self, inputs: Inputs, context: Block) -> Spans:
+        """By default the pictures come first, then one token of text and one of state."""
+        length = context.tokens.shape[2]
+        return Spans(slice(0, length - 2), slice(length - 2, length - 1), slice(length - 1, length))
 
     def pack(self, chunks: Tensor) -> Tensor:
         """Chunks [..., H, A] to one row for each action token, [..., T, actions_per_token * A]."""
         padded = nn.functional.pad(chunks, (0, 0, 0, -chunks.shape[-2] % self.actions_per_token))
         return padded.unflatten(-2, (-1, self.actions_per_token)).flatten(-2)
 
+    def timing(self, time: Tensor) -> Tensor:
+        """All that depends only on flow times [...]. The sampler works it out for all its steps at once."""
+        return time
+
     @abstractmethod
-    def embed_actions(self, noisy: Tensor, time: Tensor) -> Tensor:
-        """Noisy chunks [B, G, H, A] at flow times [B, G] to tokens [B, G, T, W] for the expert."""
+    def embed_actions(self, noisy: Tensor, timing: Tensor, /) -> Tensor:
+        """Noisy chunks [B, G, H, action_width] and their `timing` [B, G, ...] to tokens [B, G, T, W]."""
+
+    def action_block(self, tokens: Tensor, timing: Tensor, context: KeyValues) -> Block:
+        """Those tokens, as the block named `ACTIONS`."""
+        return Block(ACTIONS, self.expert, tokens)
 
     @abstractmethod
     def read_actions(self, hidden: Tensor) -> Tensor:
-        """The expert's output [B, G, T, W] to its estimate of the clean chunk, float32 [B, G, H, A]."""
+        """The expert's output [B, G, T, W] to what it `predicts`, float32 [B, G, H, action_width]."""

@@ -21,6 +21,8 @@ class Scale:
 
     centre: Floats
     spread: Floats
+    offset: float = 0.0  # What the centre becomes.
+    limit: float | None = _LARGEST_INPUT
 
     @classmethod
     def fit(cls, rows: Floats) -> Self:
@@ -39,10 +41,11 @@ class Scale:
 
     def apply(self, values: Floats) -> Floats:
         scaled = (values - self.centre) / np.where(self.spread > 0, self.spread, np.float32(np.inf))
-        return scaled.clip(-_LARGEST_INPUT, _LARGEST_INPUT)
+        scaled = scaled + self.offset if self.offset else scaled
+        return scaled if self.limit is None else scaled.clip(-self.limit, self.limit)
 
     def undo(self, scaled: Floats) -> Floats:
-        return scaled * self.spread + self.centre
+        return (scaled - self.offset) * self.spread + self.centre
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,8 @@ class Scaling:
 
     def to_json(self) -> dict[str, Any]:
         def plain(items: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in items}
+            listed = [(key, value.tolist() if isinstance(value, np.ndarray) else value) for key, value in items]
+            return dict(item for item in listed if item not in [("offset", 0), ("limit", _LARGEST_INPUT)])
 
         return asdict(self, dict_factory=plain)
 
@@ -109,7 +113,8 @@ class Scaling:
             return np.asarray_chkfinite(values, np.float32).reshape(shape)
 
         def scale(name: str, *shape: int) -> Scale:
-            return Scale(floats(saved[name]["centre"], *shape), floats(saved[name]["spread"], *shape))
+            part = saved[name]
+            return Scale(**part | {key: floats(part[key], *shape) for key in ("centre", "spread")})
 
         width = robot.action_dim
         return cls(

@@ -15,7 +15,7 @@ from dejavla.data.dataset import StoredEpisode, require_camera
 from dejavla.data.packs import Pack, make_room, reporting_disk_faults, stored_packs, write_clip
 from dejavla.data.pictures import resize
 from dejavla.errors import UserError
-from dejavla.schema import Episode, Picture
+from dejavla.schema import Episode, Framing, Picture
 
 VERSION = b"1"  # Raise it when decoding or resizing changes what a picture looks like.
 MIN_PACK_BYTES = 256 << 20  # The most decoding that a kill wastes, on all but huge datasets.
@@ -53,25 +53,26 @@ class FrameCache:
         return pictures.reshape(*np.shape(rows), *pictures.shape[1:])
 
 
-def cache_frames(episodes: Sequence[Episode], cameras: Sequence[str], size: int) -> FrameCache:
+def cache_frames(episodes: Sequence[Episode], cameras: Sequence[str], size: int, framing: Framing = "stretch") -> FrameCache:
     """Map the episodes' pictures at [size, size], decoding those that the cache does not hold yet."""
     if size < 1:
         raise UserError(f"The picture size is {size}. Give a positive number of pixels.")
     keys, lengths, sources = [], [], {}
     for episode in episodes:
-        keys.append([_key(episode, camera) for camera in cameras])
+        keys.append([_key(episode, camera, framing) for camera in cameras])
         lengths.append(len(episode))
         sources.update({key: (episode, camera) for key, camera in zip(keys[-1], cameras, strict=True)})
     with reporting_disk_faults():
         clips, reused = _reuse(sources, size)
         if missing := {key: source for key, source in sources.items() if key not in clips}:
-            clips |= _decode(missing, size, reused)
+            clips |= _decode(missing, size, framing, reused)
     return FrameCache([[clips[key] for key in row] for row in keys], lengths, cameras, size)
 
 
-def _key(episode: Episode, camera: str) -> str:
+def _key(episode: Episode, camera: str, framing: Framing) -> str:
     """Changes whenever the pictures may have: with the file's stamp, or else with the pictures themselves."""
     digest = hashlib.sha256(VERSION + str(len(episode)).encode())
+    digest.update(b"" if framing == "stretch" else framing.encode())
     if isinstance(episode, StoredEpisode):
         clip = episode.clip(camera)
         path, size, modified = clip.stamp()
@@ -98,7 +99,7 @@ def _reuse(sources: Sources, size: int) -> tuple[dict[str, Picture], list[Path]]
     return clips, [pack.path for pack in chosen]
 
 
-def _decode(sources: Sources, size: int, reused: list[Path]) -> dict[str, Picture]:
+def _decode(sources: Sources, size: int, framing: Framing, reused: list[Path]) -> dict[str, Picture]:
     # One camera after another, so that each video file is read from front to back.
     lengths = {key: len(sources[key][0]) for key in sorted(sources, key=lambda key: sources[key][1])}
     total = sum(lengths.values())
@@ -110,7 +111,7 @@ def _decode(sources: Sources, size: int, reused: list[Path]) -> dict[str, Pictur
         advance = partial(bar.advance, bar.add_task("Decoding frames", total=total))
 
         def fill(draft: Path, offsets: Mapping[str, int]) -> None:
-            pictures = (_resized(*sources[key], size, advance) for key in offsets)
+            pictures = (_resized(*sources[key], size, framing, advance) for key in offsets)
             list(threads.map(partial(write_clip, draft), offsets.values(), pictures))
 
         for pack in packs:
@@ -127,7 +128,7 @@ def _plan(lengths: Mapping[str, int], size: int, frames_per_pack: int) -> list[P
     return [Pack(size, group) for group in groups.values()]
 
 
-def _resized(episode: Episode, camera: str, size: int, advance: Callable[[int], None]) -> Iterator[Picture]:
+def _resized(episode: Episode, camera: str, size: int, framing: Framing, advance: Callable[[int], None]) -> Iterator[Picture]:
     count = 0
     for picture in episode.frames(camera):
         if picture.dtype != np.uint8 or picture.shape[2:] != (3,):
@@ -136,7 +137,7 @@ def _resized(episode: Episode, camera: str, size: int, advance: Callable[[int], 
                 f"{camera!r}. Give uint8 [height, width, 3]."
             )
         count += 1
-        yield resize(picture, size)
+        yield resize(picture, size, framing)
     if count != len(episode):
         raise UserError(
             f"Episode {episode.index} has {count} pictures from {camera!r} for {len(episode)} steps. "

@@ -3,12 +3,34 @@
 import numpy as np
 from PIL import Image
 
-from dejavla.schema import Picture
+from dejavla.schema import Floats, Framing, Picture
 
 
-def resize(picture: Picture, size: int) -> Picture:
-    """Stretch a picture to [size, size, 3] with antialiasing. One of that size is returned as it is."""
+def resize(picture: Picture, size: int, framing: Framing = "stretch") -> Picture:
+    """A picture at [size, size, 3], in whole grey levels."""
+    square = make_square(picture, size, framing)
+    return (square if square.dtype == np.uint8 else square.round()).astype(np.uint8, copy=False)
+
+
+def make_square(picture: Picture, size: int, framing: Framing, border: float = 0) -> Picture | Floats:
+    """A picture at [size, size, 3], from 0 to 255. One of that size is returned as it is."""
     if picture.shape[:2] == (size, size):
         return picture
+    if framing != "stretch":
+        return _pad(picture, size, framing, border)
     # Whole blocks are averaged first, which is several times faster on camera-sized pictures.
     return np.array(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR, reducing_gap=2))
+
+
+def _pad(picture: Picture, size: int, framing: Framing, border: float) -> Floats:
+    """As the pretrained policies were trained: bilinear, with neither antialiasing nor rounding."""
+    import torch  # Reading data needs no PyTorch otherwise.
+
+    ratio = max(picture.shape[0] / size, picture.shape[1] / size)
+    height, width = (max(int(side / ratio), 1) for side in picture.shape[:2])
+    planes = torch.from_numpy(picture.astype(np.float32, order="C"))[None].permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(planes, (height, width), mode="bilinear")
+    top, left = ((size - side) // (2 if framing == "centre" else 1) for side in (height, width))
+    square = np.full((size, size, 3), border, np.float32)
+    square[top : top + height, left : left + width] = resized[0].permute(1, 2, 0).numpy()
+    return square

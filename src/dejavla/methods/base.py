@@ -136,6 +136,10 @@ class Method(nn.Module):
     def targets(self, corpus: Corpus, rows: Rows) -> Any:
         """What its losses need, the future included."""
 
+    def instruct(self, recalled: Any, instructions: Sequence[str]) -> Sequence[str]:
+        """The instructions [B] for a pretrained backbone's prompt, given what it has recalled."""
+        return instructions
+
     def contribute(self, inputs: Inputs, backbone: Backbone) -> Contribution:
         return Contribution()
 

@@ -5,6 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
+_ROTARY_BASE = 10_000.0
+_FEW_QUERIES = 64
+
 
 def mlp(inputs: int, hidden: int, outputs: int, *, start_at_zero: bool = False) -> nn.Sequential:
     last = zero_linear(hidden, outputs) if start_at_zero else nn.Linear(hidden, outputs)
@@ -31,15 +34,41 @@ def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
     return torch.where(valid, values, 0).sum() / valid.sum().clamp(min=1)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-    """Attention of query [B, heads, Q, D] over key and value [B, heads, K, D].
+def turns(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The cosines and signed sines [B, 1, T, size] by which `rotate` encodes positions [B, T]."""
+    angles = positions[:, None, :, None] / _ROTARY_BASE ** (
+        torch.arange(0, size, 2, device=positions.device) / size
+    )
+    cosines, sines = angles.cos(), angles.sin()
+    return torch.cat([cosines, cosines], dim=-1), torch.cat([-sines, sines], dim=-1)
 
-    `mask` is bool, broadcasts to [B, heads, Q, K], and leaves every query at least one key.
+
+def rotate(heads: Tensor, by: tuple[Tensor, Tensor] | None) -> Tensor:
+    """Rotary positions on [B, heads, T, D]. Channel j pairs with j + D/2."""
+    if by is None:
+        return heads
+    return (heads * by[0] + heads.roll(heads.shape[-1] // 2, dims=-1) * by[1]).to(heads.dtype)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """Attention of query [B, heads, Q, D] over key and value [B, key heads, K, D].
+
+    `mask` is bool, broadcasts to [B, heads, Q, K], and leaves every query at least one key. If consecutive
+    heads share their keys, it is [B or 1, 1, Q, K].
     """
-    if query.device.type != "cpu" or not query.requires_grad:
-        return nn.functional.scaled_dot_product_attention(query, key, value, mask)
-    # On short bf16 sequences the fused CPU kernel trains about five times slower than this.
-    scores = (query * query.shape[-1] ** -0.5) @ key.mT
-    if mask is not None:
-        scores = scores + torch.where(mask, 0.0, -math.inf).to(scores.dtype)
-    return scores.softmax(dim=-1) @ value
+    batch, heads, count, size = query.shape
+    sharing = heads // key.shape[1]
+    if sharing > 1:  # They become further queries of one head, so that no key is copied.
+        query = query.reshape(batch, -1, sharing * count, size)
+        mask = None if mask is None else mask.repeat(1, 1, sharing, 1)
+    # On short bf16 sequences the fused CPU kernel trains about five times slower than plain products.
+    # The fused GPU kernels divide their work by queries, so a chunk's few would leave most of the card idle.
+    is_cpu = query.device.type == "cpu"
+    if query.requires_grad if is_cpu else sharing > 1 and batch * count <= _FEW_QUERIES:
+        scores = (query * size**-0.5) @ key.mT
+        if mask is not None:
+            scores = scores + torch.where(mask, 0.0, -math.inf).to(scores.dtype)
+        attended = scores.softmax(dim=-1) @ value
+    else:
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, mask)
+    return attended.reshape(batch, heads, count, -1)

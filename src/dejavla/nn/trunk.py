@@ -7,67 +7,41 @@ observation.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-from dejavla.nn.layers import attend
+from dejavla.nn.layers import attend, rotate, turns
+from dejavla.nn.streams import Geometry, Modulation, Stream, Style, modulate
 
-
-@dataclass(frozen=True)
-class Geometry:
-    """What all streams of a trunk must agree on."""
-
-    layers: int
-    heads: int
-    head_size: int
-
-
-class _Layer(nn.Module):
-    def __init__(self, geometry: Geometry, width: int, hidden: int, *, keys_only: bool) -> None:
-        super().__init__()
-        self.geometry = geometry
-        self.keys_only = keys_only
-        inner = geometry.heads * geometry.head_size
-        self.project = nn.Linear(width, (2 if keys_only else 3) * inner, bias=False)
-        if not keys_only:
-            self.mix = nn.Linear(inner, width, bias=False)
-            self.expand = nn.Linear(width, hidden)
-            self.contract = nn.Linear(hidden, width, bias=False)
-
-    def heads(self, tokens: Tensor) -> tuple[Tensor, ...]:
-        """Tokens [B, G*T, W] to key, value and, if the layer has one, query: each [B, H, G*T, D]."""
-        projected = self.project(_normalise(tokens))
-        split = projected.unflatten(-1, (-1, self.geometry.heads, self.geometry.head_size))
-        return tuple(part.transpose(1, 2) for part in split.unbind(2))
-
-    def update(self, tokens: Tensor, attended: Tensor) -> Tensor:
-        tokens = tokens + self.mix(attended.transpose(1, 2).flatten(2))
-        return tokens + self.contract(nn.functional.silu(self.expand(_normalise(tokens))))
+__all__ = [
+    "Block",
+    "Cache",
+    "Geometry",
+    "KeyValues",
+    "Stream",
+    "Style",
+    "Tap",
+    "causal_mask",
+    "run_after",
+    "run_trunk",
+]
 
 
-def _normalise(tokens: Tensor) -> Tensor:
-    # A linear layer always follows, so a learned gain would add time and nothing else.
-    return nn.functional.layer_norm(tokens, tokens.shape[-1:])
+class Tap(Protocol):
+    """Follows one block through one call of the trunk. Tensors are [B, G*T, W].
 
+    A layer that ends at the keys has no feed-forward step, and calls neither method.
+    """
 
-class Stream(nn.Module):
-    """One set of weights. Without `output` it is only read by others, so its last layer ends at the keys."""
+    def feed_forward(self, depth: int, normed: Tensor, output: Tensor) -> Tensor:
+        """Given that step's input and output, what to add to the residual stream."""
 
-    def __init__(self, geometry: Geometry, width: int, hidden: int, *, output: bool = True) -> None:
-        super().__init__()
-        self.geometry = geometry
-        self.width = width
-        self.output = output
-        self.layers = nn.ModuleList(
-            _Layer(geometry, width, hidden, keys_only=not output and depth == geometry.layers - 1)
-            for depth in range(geometry.layers)
-        )
-
-    def layer(self, depth: int) -> _Layer:
-        layer = self.layers[depth]
-        assert isinstance(layer, _Layer)
-        return layer
+    def after_layer(self, depth: int, hidden: Tensor) -> None:
+        """Shown the residual stream after the whole layer."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +54,11 @@ class Block:
     reads: tuple[str, ...] = ()
     valid: Tensor | None = None  # bool [B, T]; padding is hidden from every other token.
     mask: Tensor | None = None  # bool [T, T], row sees column, where the block is not fully connected.
+    positions: Tensor | None = None  # int64 [B, T], for a stream with rotary positions.
+    modulation: Tensor | None = None  # [B, G, 2 * layers + 1, 3, W], for a stream with adaptive norms.
+    # Further blocks to read, each in a softmax of its own whose result is scaled by a gate [layers, H].
+    gates: Mapping[str, Tensor] = field(default_factory=dict)
+    tap: Tap | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +68,8 @@ class KeyValues:
     groups: int
     length: int
     valid: Tensor | None  # bool [B, T]
-    keys: list[Tensor] = field(default_factory=list)  # For each layer [B, H, G*T, D].
+    # For each layer [B, key heads, G*T, D], or empty where the block offers none.
+    keys: list[Tensor] = field(default_factory=list)
     values: list[Tensor] = field(default_factory=list)
 
 
@@ -104,30 +84,89 @@ def run_trunk(blocks: Sequence[Block], cache: Cache | None = None) -> tuple[dict
     known = dict(cache or {})
     for block in blocks:
         known[block.name] = KeyValues(block.tokens.shape[1], block.tokens.shape[2], block.valid)
-    sources = [[known[name] for name in (*block.reads, block.name)] for block in blocks]
-    masks = [_mask(block, seen) for block, seen in zip(blocks, sources, strict=True)]
-    hidden = [block.tokens.flatten(1, 2) for block in blocks]
-
+    passes = [_Pass(block, known) for block in blocks]
     for depth in range(blocks[0].stream.geometry.layers):
-        queries = {}
-        for number, block in enumerate(blocks):
-            key, value, *query = block.stream.layer(depth).heads(hidden[number])
-            known[block.name].keys.append(key)
-            known[block.name].values.append(value)
-            if query:
-                queries[number] = query[0]
-        for number, asked in queries.items():
-            keys = torch.cat([source.keys[depth] for source in sources[number]], dim=2)
-            values = torch.cat([source.values[depth] for source in sources[number]], dim=2)
-            attended = attend(asked, keys, values, masks[number])
-            hidden[number] = blocks[number].stream.layer(depth).update(hidden[number], attended)
+        queries = [each.offer(depth) for each in passes]
+        for each, query in zip(passes, queries, strict=True):
+            if query is not None:
+                each.advance(depth, query)
+    return {each.block.name: each.output() for each in passes if each.block.stream.output}, known
 
-    outputs = {
-        block.name: _normalise(tokens).view(block.tokens.shape)
-        for block, tokens in zip(blocks, hidden, strict=True)
-        if block.stream.output
-    }
-    return outputs, known
+
+class _Pass:
+    """One block within one call of the trunk."""
+
+    def __init__(self, block: Block, known: Cache) -> None:
+        self.block, self._known = block, known
+        self._hidden = block.tokens.flatten(1, 2)
+        self._masks: dict[tuple[str, ...], Tensor | None] = {}  # By the names of the blocks that are seen.
+        self._turns = self._turns_from_zero = None
+        if block.positions is not None:
+            positions, size = block.positions.repeat(1, block.tokens.shape[1]), block.stream.geometry.head_size
+            self._turns = turns(positions, size)
+            if block.stream.style.crossing:
+                self._turns_from_zero = turns(positions - positions[:, :1], size)
+
+    def offer(self, depth: int) -> Tensor | None:
+        """Put this layer's keys and values where others find them. Returns its queries, if it has any."""
+        stream, own = self.block.stream, self._known[self.block.name]
+        if depth % stream.style.stride:
+            key = value = self._hidden.new_empty(0)
+            query = []
+        else:
+            layer = stream.layer(depth)
+            key, value, *query = layer.heads(self._hidden, self._modulation(2 * depth))
+            key = key if layer.crosses else rotate(key, self._turns)
+        own.keys.append(key)
+        own.values.append(value)
+        return query[0] if query else None
+
+    def advance(self, depth: int, query: Tensor) -> None:
+        if self.block.stream.recompute and torch.is_grad_enabled():
+            self._hidden = checkpoint(self._layer, depth, self._hidden, query, use_reentrant=False)
+        else:
+            self._hidden = self._layer(depth, self._hidden, query)
+        if self.block.tap is not None:
+            self.block.tap.after_layer(depth, self._hidden)
+
+    def output(self) -> Tensor:
+        return modulate(self.block.stream.norm(self._hidden), self._modulation(-1)).view(self.block.tokens.shape)
+
+    def _modulation(self, norm: int) -> Modulation:
+        return None if self.block.modulation is None else self.block.modulation[:, :, norm]
+
+    def _layer(self, depth: int, hidden: Tensor, query: Tensor) -> Tensor:
+        block, known = self.block, self._known
+        layer = block.stream.layer(depth)
+        names = tuple([name for name in (*block.reads, block.name) if known[name].keys[depth].numel()])
+        keys = _joined([known[name].keys[depth] for name in names])
+        values = _joined([known[name].values[depth] for name in names])
+        if layer.crosses:
+            keys, values = layer.read(keys, values)
+        rotated = rotate(query, self._turns_from_zero if layer.crosses else self._turns)
+        attended = attend(rotated, keys, values, self._mask(names))
+        for name, gate in block.gates.items():
+            attended = attended + self._through_gate(depth, query, name, gate[depth, :, None, None])
+        by = self._modulation(2 * depth), self._modulation(2 * depth + 1)
+        blend = None if block.tap is None else partial(block.tap.feed_forward, depth)
+        return layer.update(hidden, attended, by, blend)
+
+    def _through_gate(self, depth: int, query: Tensor, name: str, gate: Tensor) -> Tensor:
+        source, mask = self._known[name], self._mask((name,))
+        if mask is not None:  # A row may have nothing to read there.
+            sees = mask.any(dim=-1, keepdim=True)
+            mask, gate = mask | ~sees, gate * sees
+        return gate.to(query.dtype) * attend(query, source.keys[depth], source.values[depth], mask)
+
+    def _mask(self, names: tuple[str, ...]) -> Tensor | None:
+        if names not in self._masks:
+            sources = [self._known[name] for name in names]
+            self._masks[names] = _mask(self.block, sources, ends_with_itself=names[-1] == self.block.name)
+        return self._masks[names]
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
 
 
 def run_after(block: Block, earlier: KeyValues | None) -> tuple[Tensor, KeyValues]:
@@ -151,9 +190,10 @@ def causal_mask(spans: int, length: int, device: torch.device) -> Tensor:
     return span[:, None] >= span
 
 
-def _mask(block: Block, sources: Sequence[KeyValues]) -> Tensor | None:
+def _mask(block: Block, sources: Sequence[KeyValues], *, ends_with_itself: bool) -> Tensor | None:
     """bool [B or 1, 1, G*T, keys of all sources], or None where everything is visible."""
-    if block.mask is None and all(source.valid is None and source.groups == 1 for source in sources):
+    within = block.mask if ends_with_itself else None
+    if within is None and all(source.valid is None and source.groups == 1 for source in sources):
         return None
     batch, groups, length, _ = block.tokens.shape
     device = block.tokens.device
@@ -166,8 +206,8 @@ def _mask(block: Block, sources: Sequence[KeyValues]) -> Tensor | None:
         if source.valid is not None:
             visible = visible & source.valid.repeat(1, source.groups)[:, None]
         parts.append(visible)
-    if block.mask is not None:
-        parts[-1] = parts[-1] & block.mask.repeat(groups, groups)
-    # Padding still sees itself, which keeps its softmax finite.
-    parts[-1] = parts[-1] | torch.eye(groups * length, dtype=torch.bool, device=device)
+    if within is not None:
+        parts[-1] = parts[-1] & within.repeat(groups, groups)
+    if ends_with_itself:  # Padding still sees itself, which keeps its softmax finite.
+        parts[-1] = parts[-1] | torch.eye(groups * length, dtype=torch.bool, device=device)
     return torch.cat(parts, dim=-1)[:, None]

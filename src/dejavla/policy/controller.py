@@ -35,7 +35,8 @@ class Controller:
         self._model, self._scaling, self._dtype, self._execute = model, scaling, dtype, execute
         self._layout = model.layout
         self._generator = torch.Generator().manual_seed(operator.index(seed))
-        self._text = model.backbone.tokenize([instruction]).to(model.device)
+        self._instruction = instruction
+        model.backbone.tokenize([instruction])  # One that it cannot read is refused before the episode begins.
         task = nearest_instruction(instruction, self._layout.instructions)
         self._recalls = [method.start(task, scaling, self._generator) for method in model.methods]
         self._has_state = any(method.has_state for method in model.methods)
@@ -55,10 +56,13 @@ class Controller:
         return self._plan[0].copy()
 
     def predict(self, observation: Observation, noise: ArrayLike | None = None) -> Floats:
-        """A whole chunk [H, A], for callers that execute chunks themselves. `noise` is [H, A]."""
+        """A whole chunk [H, A], for callers that execute chunks themselves.
+
+        `noise` is [H, A], or wider if the backbone pads its actions.
+        """
         if noise is None:
             return self.sample(observation, 1)[0]
-        given = read_numbers(noise, "The noise", (self._layout.chunk, self._layout.robot.action_dim))
+        given = read_numbers(noise, "The noise", (self._layout.chunk, self._model.widths[0]))
         return self._predict(*self._arrive(observation), torch.from_numpy(given)[None])[0]
 
     def sample(self, observation: Observation, count: int) -> Floats:
@@ -73,7 +77,7 @@ class Controller:
 
     def _arrive(
         self, observation: Observation, needs_pictures: bool = True
-    ) -> tuple[int, Floats, Picture | None]:
+    ) -> tuple[int, Floats, Picture | Floats | None]:
         check_keys(observation, self._layout.robot)
         if self._has_state and self._now is not None and "step" not in observation:
             raise UserError(
@@ -93,7 +97,7 @@ class Controller:
 
     def _advance(
         self, observation: Observation, now: int, needs_pictures: bool
-    ) -> tuple[Floats, Picture | None]:
+    ) -> tuple[Floats, Picture | Floats | None]:
         """Check the observation, then bring the clock and the methods' memory up to `now`."""
         state = read_state(observation["state"], self._layout.robot)
         elapsed = now - (self._now or 0)
@@ -143,15 +147,16 @@ class Controller:
             )
         return due == now
 
-    def _moment(self, now: int, state: Floats, pictures: Picture | None) -> Moment:
-        return Moment(step=now, state=state, images=torch.from_numpy(pictures).to(self._model.device))
+    def _moment(self, now: int, state: Floats, pictures: Picture | Floats | None) -> Moment:
+        images = torch.from_numpy(pictures).to(self._model.device)
+        return Moment(step=now, state=state, images=images.round().byte() if images.is_floating_point() else images)
 
     def _noise(self, count: int) -> torch.Tensor:
         return torch.randn(
-            count, self._layout.chunk, self._layout.robot.action_dim, generator=self._generator
+            count, self._layout.chunk, self._model.widths[0], generator=self._generator
         )
 
-    def _predict(self, now: int, state: Floats, pictures: Picture | None, noise: torch.Tensor) -> Floats:
+    def _predict(self, now: int, state: Floats, pictures: Picture | Floats | None, noise: torch.Tensor) -> Floats:
         model, device = self._model, self._model.device
         trace: dict[str, Any] = {"step": now}
         with torch.inference_mode(), computing_in(self._dtype, device):
@@ -160,8 +165,11 @@ class Controller:
             for method, recall in zip(model.methods, self._recalls, strict=True):
                 recalled[method.name], notes = recall.recall(moment)
                 trace |= notes
-            scaled_state = torch.from_numpy(self._scaling.state.apply(state)).to(device)
-            inputs = Inputs(moment.images[None], scaled_state[None], self._text, recalled)
+            states = self._scaling.state.apply(state)[None]
+            text = model.prompt([self._instruction], states, recalled).to(device)
+            inputs = Inputs(moment.images[None], torch.from_numpy(states).to(device), text, recalled)
+            if pictures is not None and pictures.dtype != np.uint8:
+                inputs = inputs._replace(unrounded=torch.from_numpy(pictures).to(device)[None])
             for_channels = torch.randn(*noise.shape[:2], sum(model.widths[1:]), generator=self._generator)
             noise = torch.cat([noise, for_channels], dim=-1)
             scaled = model.sample(inputs, noise.to(device)[None])[0].cpu().numpy()
@@ -170,7 +178,7 @@ class Controller:
                 "The policy gave actions that are not finite: its weights are damaged. Train it again."
             )
         actions, *channels = np.split(scaled, np.cumsum(model.widths)[:-1], axis=-1)
-        chunks = self._scaling.restore_chunk(actions, state)
+        chunks = self._scaling.restore_chunk(actions[..., : self._layout.robot.action_dim], state)
         running = self._end_early(chunks, channels) or self._execute
         self.trace, self._plan, self._replan_at = trace, chunks[0].copy(), now + min(running, self._execute)
         return chunks

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dejavla.backbones import Layout
-from dejavla.data import resize
+from dejavla.data.pictures import make_square
 from dejavla.errors import UserError
 from dejavla.schema import Floats, Picture, Robot
 
@@ -58,16 +58,15 @@ def read_state(state: Any, robot: Robot) -> Floats:
     return read_numbers(state, "The state", (robot.state_dim,))
 
 
-def read_pictures(images: Mapping[str, Any], layout: Layout) -> Picture:
-    """uint8 [V, size, size, 3], in the order of training."""
-    size = layout.image_size
-    pictures = np.empty((len(layout.robot.cameras), size, size, 3), np.uint8)
-    for place, camera in enumerate(layout.robot.cameras):
+def read_pictures(images: Mapping[str, Any], layout: Layout) -> Picture | Floats:
+    """[V, size, size, 3], in the order of training. They are uint8 unless the framing leaves them unrounded."""
+    pictures = []
+    for camera in layout.robot.cameras:
         picture = np.asarray(images[camera])
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
             raise UserError(
                 f"The picture from {camera!r} is {picture.dtype} of shape {picture.shape}; "
                 "the policy expects uint8 of shape (height, width, 3), in RGB order."
             )
-        pictures[place] = resize(picture, size)
-    return pictures
+        pictures.append(make_square(picture, layout.image_size, layout.framing))
+    return np.stack(pictures)

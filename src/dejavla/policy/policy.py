@@ -1,7 +1,7 @@
 """A trained policy, shared by any number of episodes."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from dejavla.policy.controller import Controller
 from dejavla.policy.hardware import pick_device, pick_dtype
 from dejavla.policy.model import Model
 from dejavla.policy.run import Run, RunConfig
-from dejavla.schema import Robot
+from dejavla.schema import Framing, Robot
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,10 @@ class Policy:
         return self.config.policy.image_size
 
     @property
+    def framing(self) -> Framing:
+        return self.model.layout.framing
+
+    @property
     def chunk(self) -> int:
         return self.config.policy.chunk
 
@@ -87,7 +91,7 @@ def load(
     config = folder.config
     # Building the model draws initial weights, which must not move the caller's random state.
     with torch.random.fork_rng(devices=[]):
-        model = Model(config.policy, config.layout)
+        model = Model(config.policy, replace(config.layout, files=folder.backbone_files))
     folder.load_weights(model)
     scaling = folder.scaling()
     for method in model.methods:

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from dejavla import files
-from dejavla.backbones import Layout
+from dejavla.backbones import BACKBONES, Layout
 from dejavla.backbones.scaling import Scaling
 from dejavla.errors import UserError
 from dejavla.policy.settings import PolicySettings
@@ -44,6 +44,7 @@ class RunConfig(Settings):
             image_size=policy.image_size,
             chunk=policy.chunk,
             labels=self.labels,
+            framing=BACKBONES[policy.backbone].framing,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -56,6 +57,7 @@ class Run:
         self.config_file = self.path / "config.json"
         self.statistics = self.path / "statistics.json"
         self.weights = self.path / "model.safetensors"
+        self.backbone_files = self.path / "backbone"  # Such as a tokenizer.
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.metrics = self.path / "metrics.jsonl"
         self.exhibits = self.path / "exhibits.json"
@@ -135,7 +137,7 @@ def load_strictly(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -
         if not tensor.isfinite().all():
             raise UserError(f"{path} is damaged: {name} is not finite. Restore it from a copy.")
     try:
-        model.load_state_dict(tensors)
+        model.load_state_dict(tensors, assign=any(weight.is_meta for weight in model.parameters()))
     except RuntimeError as error:
         faults = " ".join(str(error).split()[5:])
         raise UserError(f"{path} does not fit the run's config.json. {faults[:1500]}") from None

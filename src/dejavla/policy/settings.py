@@ -1,5 +1,6 @@
 """The settings that shape a policy."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, create_model, model_validator
@@ -37,6 +38,14 @@ class _Core(Settings):
     @property
     def unused_groups(self) -> set[str]:
         return set(GROUPS) - {self.backbone, *self.methods}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _backbone_defaults(cls, values: Any) -> Any:
+        backbone = BACKBONES.get(str(values.get("backbone"))) if isinstance(values, Mapping) else None
+        if backbone is None:
+            return values
+        return {name: value for name, value in backbone.defaults.items() if name in cls.model_fields} | {**values}
 
     @model_validator(mode="after")
     def _check(self) -> Self:

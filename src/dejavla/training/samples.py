@@ -14,16 +14,15 @@ from dejavla.policy.model import Model
 class Sampler:
     def __init__(self, model: Model) -> None:
         self._methods = model.methods
-        self._text = model.backbone.tokenize(model.layout.instructions).numpy()
+        self._model = model
 
     def sample(self, corpus: Corpus, rows: Rows, random: np.random.Generator | None = None) -> Sample:
         """The samples at these rows: as a controller would see them or, given `random`, perturbed."""
-        inputs = Inputs(
-            torch.from_numpy(corpus.frames(rows)),
-            torch.from_numpy(corpus.scaling.state.apply(corpus.states[rows])),
-            torch.from_numpy(self._text[corpus.tasks[corpus.episode[rows]]]),
-            {method.name: method.recall(corpus, rows, random) for method in self._methods},
-        )
+        states = corpus.scaling.state.apply(corpus.states[rows])
+        recalled = {method.name: method.recall(corpus, rows, random) for method in self._methods}
+        instructions = [self._model.layout.instructions[task] for task in corpus.tasks[corpus.episode[rows]]]
+        text = self._model.prompt(instructions, states, recalled)
+        inputs = Inputs(torch.from_numpy(corpus.frames(rows)), torch.from_numpy(states), text, recalled)
         chunk, valid = corpus.chunk(rows)
         for method in self._methods:
             chunk, valid = method.rewrite(corpus, rows, chunk, valid)
