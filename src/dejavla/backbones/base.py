@@ -42,8 +42,11 @@ class Inputs(NamedTuple):
     state: Tensor  # [B, S], scaled.
     text: Tensor  # int64 [B, L], from `Backbone.prompt`.
     recalled: dict[str, Any]  # By method: what it keeps of the episode so far.
-    features: Tensor | None = None  # [B, V, ...]: what `Backbone.see` gives for the images, if it is cached.
+    features: Tensor | None = None  # [B, V, ...]: `Backbone.frozen_features` of the images, if cached.
     unrounded: Tensor | None = None  # float32: the images before they were rounded, where that is known.
+    cameras: Tensor | None = (
+        None  # bool [B, V]: false where a sample lacks the camera. None if all are there.
+    )
 
 
 class Spans(NamedTuple):
@@ -61,6 +64,7 @@ class Backbone(nn.Module, ABC):
     predicts: ClassVar[Literal["clean", "velocity"]] = "clean"
     # Its trunk has been trained already: what methods add enters through gates, and it understands any text.
     pretrained: ClassVar[bool] = False
+    action_parts: ClassVar[tuple[str, ...]]  # The attributes whose weights turn noisy actions into estimates.
     action_width: int  # Of its noise: A, or more if it pads the actions.
     word_head: nn.Module | None  # The context's residual stream [..., W] to logits, if it has a vocabulary.
     expert: Stream  # The action stream. Streams that methods add take its geometry.
@@ -81,12 +85,16 @@ class Backbone(nn.Module, ABC):
 
     @property
     def sees_frozen(self) -> bool:
-        """Whether `see` always gives the same for a picture, so that training may cache it."""
+        """Whether `frozen_features` always gives the same for a picture, so that training may cache it."""
         return False
 
-    def see(self, images: Tensor) -> Tensor:
+    def frozen_features(self, images: Tensor) -> Tensor:
         """Images [B, V, size, size, 3] to `Inputs.features`. Only asked if it `sees_frozen`."""
         raise NotImplementedError
+
+    def picture_encoder(self) -> nn.Module | None:
+        """Its pretrained vision tower: uint8 [N, size, size, 3] to a square of tokens [N, T, `width`]."""
+        return None
 
     @abstractmethod
     def tokenize(self, instructions: Sequence[str]) -> Tensor:

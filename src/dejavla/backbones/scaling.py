@@ -100,7 +100,9 @@ class Scaling:
 
     def to_json(self) -> dict[str, Any]:
         def plain(items: list[tuple[str, Any]]) -> dict[str, Any]:
-            listed = [(key, value.tolist() if isinstance(value, np.ndarray) else value) for key, value in items]
+            listed = [
+                (key, value.tolist() if isinstance(value, np.ndarray) else value) for key, value in items
+            ]
             return dict(item for item in listed if item not in [("offset", 0), ("limit", _LARGEST_INPUT)])
 
         return asdict(self, dict_factory=plain)

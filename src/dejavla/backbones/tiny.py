@@ -67,6 +67,7 @@ class _Eye(nn.Module):
 
 class Tiny(Backbone):
     settings_type = TinySettings
+    action_parts = ("action_in", "time", "action_places", "expert", "action_out")
 
     def __init__(self, settings: TinySettings, layout: Layout) -> None:
         super().__init__(settings, layout)
@@ -98,7 +99,11 @@ class Tiny(Backbone):
         text = self.words(inputs.text)[:, None].to(state.dtype)
         tokens = [eye(inputs.images[:, camera]) for camera, eye in enumerate(self.eyes)]
         joined = torch.cat([*tokens, text, state], dim=1) + self.places.to(state.dtype)
-        return Block(CONTEXT, self.reader, joined[:, None])
+        valid = None
+        if inputs.cameras is not None:
+            seen = inputs.cameras.repeat_interleave(tokens[0].shape[1], dim=1)
+            valid = nn.functional.pad(seen, (0, 2), value=True)
+        return Block(CONTEXT, self.reader, joined[:, None], valid=valid)
 
     def embed_actions(self, noisy: Tensor, time: Tensor) -> Tensor:
         tokens = self.action_in(self.pack(noisy))

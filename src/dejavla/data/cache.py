@@ -53,7 +53,9 @@ class FrameCache:
         return pictures.reshape(*np.shape(rows), *pictures.shape[1:])
 
 
-def cache_frames(episodes: Sequence[Episode], cameras: Sequence[str], size: int, framing: Framing = "stretch") -> FrameCache:
+def cache_frames(
+    episodes: Sequence[Episode], cameras: Sequence[str], size: int, framing: Framing = "stretch"
+) -> FrameCache:
     """Map the episodes' pictures at [size, size], decoding those that the cache does not hold yet."""
     if size < 1:
         raise UserError(f"The picture size is {size}. Give a positive number of pixels.")
@@ -128,7 +130,9 @@ def _plan(lengths: Mapping[str, int], size: int, frames_per_pack: int) -> list[P
     return [Pack(size, group) for group in groups.values()]
 
 
-def _resized(episode: Episode, camera: str, size: int, framing: Framing, advance: Callable[[int], None]) -> Iterator[Picture]:
+def _resized(
+    episode: Episode, camera: str, size: int, framing: Framing, advance: Callable[[int], None]
+) -> Iterator[Picture]:
     count = 0
     for picture in episode.frames(camera):
         if picture.dtype != np.uint8 or picture.shape[2:] != (3,):

@@ -55,7 +55,9 @@ def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> di
     horizon = min(HORIZON, policy.chunk)
     random = np.random.default_rng(seed)
     moments = _choose_moments(episodes, random)
-    frames = cache_frames([episode for episode, _ in moments], policy.cameras, policy.image_size)
+    frames = cache_frames(
+        [episode for episode, _ in moments], policy.cameras, policy.image_size, policy.framing
+    )
     errors: dict[str, list[NDArray[np.float64]]] = {}
 
     def pictures(row: int | np.integer) -> dict[str, Picture]:

@@ -30,12 +30,16 @@ class Geometry:
 class Style:
     """How a stream's layers are built. The default is the cheapest to train from scratch."""
 
-    norm: Literal["plain", "layer", "rms", "adaptive"] = "plain"  # The last is RMS, set by `Block.modulation`.
+    norm: Literal["plain", "layer", "rms", "adaptive"] = (
+        "plain"  # The last is RMS, set by `Block.modulation`.
+    )
     epsilon: float = 1e-5
     activation: Literal["silu", "gelu"] = "silu"
     gated: bool = False  # Half of the feed-forward step's expansion gates the other half.
     biases: Literal["expand", "all", "none"] = "expand"
-    crossing: tuple[int, ...] = ()  # Layers that attend only to what the block reads, by their own maps of it.
+    crossing: tuple[
+        int, ...
+    ] = ()  # Layers that attend only to what the block reads, by their own maps of it.
     stride: int = 1  # It has a layer at every so many depths of the trunk.
 
     def make_norm(self, width: int) -> Callable[[Tensor], Tensor]:
@@ -70,7 +74,11 @@ class Layer(nn.Module):
         super().__init__()
         self.geometry, self.style = geometry, style
         self.keys_only, self.crosses = keys_only, crosses
-        key_heads, size, bias = 0 if crosses else geometry.key_heads, geometry.head_size, style.biases == "all"
+        key_heads, size, bias = (
+            0 if crosses else geometry.key_heads,
+            geometry.head_size,
+            style.biases == "all",
+        )
         self._split = [key_heads, key_heads] + ([] if keys_only else [geometry.heads])
         self.before_attention = style.make_norm(width)
         self.project = nn.Linear(width, sum(self._split) * size, bias=bias)
@@ -128,7 +136,13 @@ class Stream(nn.Module):
     """One set of weights. Without `output` it is only read by others, so its last layer ends at the keys."""
 
     def __init__(
-        self, geometry: Geometry, width: int, hidden: int, *, output: bool = True, style: Style = _FROM_SCRATCH
+        self,
+        geometry: Geometry,
+        width: int,
+        hidden: int,
+        *,
+        output: bool = True,
+        style: Style = _FROM_SCRATCH,
     ) -> None:
         super().__init__()
         self.geometry, self.style = geometry, style

@@ -102,7 +102,10 @@ class _Pass:
         self._masks: dict[tuple[str, ...], Tensor | None] = {}  # By the names of the blocks that are seen.
         self._turns = self._turns_from_zero = None
         if block.positions is not None:
-            positions, size = block.positions.repeat(1, block.tokens.shape[1]), block.stream.geometry.head_size
+            positions, size = (
+                block.positions.repeat(1, block.tokens.shape[1]),
+                block.stream.geometry.head_size,
+            )
             self._turns = turns(positions, size)
             if block.stream.style.crossing:
                 self._turns_from_zero = turns(positions - positions[:, :1], size)
@@ -130,7 +133,9 @@ class _Pass:
             self.block.tap.after_layer(depth, self._hidden)
 
     def output(self) -> Tensor:
-        return modulate(self.block.stream.norm(self._hidden), self._modulation(-1)).view(self.block.tokens.shape)
+        return modulate(self.block.stream.norm(self._hidden), self._modulation(-1)).view(
+            self.block.tokens.shape
+        )
 
     def _modulation(self, norm: int) -> Modulation:
         return None if self.block.modulation is None else self.block.modulation[:, :, norm]

@@ -36,7 +36,9 @@ class Controller:
         self._layout = model.layout
         self._generator = torch.Generator().manual_seed(operator.index(seed))
         self._instruction = instruction
-        model.backbone.tokenize([instruction])  # One that it cannot read is refused before the episode begins.
+        model.backbone.tokenize(
+            [instruction]
+        )  # One that it cannot read is refused before the episode begins.
         task = nearest_instruction(instruction, self._layout.instructions)
         self._recalls = [method.start(task, scaling, self._generator) for method in model.methods]
         self._has_state = any(method.has_state for method in model.methods)
@@ -149,14 +151,16 @@ class Controller:
 
     def _moment(self, now: int, state: Floats, pictures: Picture | Floats | None) -> Moment:
         images = torch.from_numpy(pictures).to(self._model.device)
-        return Moment(step=now, state=state, images=images.round().byte() if images.is_floating_point() else images)
-
-    def _noise(self, count: int) -> torch.Tensor:
-        return torch.randn(
-            count, self._layout.chunk, self._model.widths[0], generator=self._generator
+        return Moment(
+            step=now, state=state, images=images.round().byte() if images.is_floating_point() else images
         )
 
-    def _predict(self, now: int, state: Floats, pictures: Picture | Floats | None, noise: torch.Tensor) -> Floats:
+    def _noise(self, count: int) -> torch.Tensor:
+        return torch.randn(count, self._layout.chunk, self._model.widths[0], generator=self._generator)
+
+    def _predict(
+        self, now: int, state: Floats, pictures: Picture | Floats | None, noise: torch.Tensor
+    ) -> Floats:
         model, device = self._model, self._model.device
         trace: dict[str, Any] = {"step": now}
         with torch.inference_mode(), computing_in(self._dtype, device):

@@ -51,7 +51,11 @@ class Model(nn.Module):
 
     def policy_parts(self) -> list[nn.Module]:
         """What the policy's stage trains, but for the backbone's `frozen_parts`."""
-        return [self.backbone, self.gates, *(part for method in self.methods for part in method.policy_parts())]
+        return [
+            self.backbone,
+            self.gates,
+            *(part for method in self.methods for part in method.policy_parts()),
+        ]
 
     @property
     def device(self) -> torch.device:
@@ -132,7 +136,9 @@ class Model(nn.Module):
             clean = self.denoise(encoded, noisy, times[step].expand(draws), timing)
             return flow.velocity_towards(clean, noisy, time)
 
-        given = [_widen(each.chunk, self.widths[0]) for each in encoded.contributions if each.chunk is not None]
+        given = [
+            _widen(each.chunk, self.widths[0]) for each in encoded.contributions if each.chunk is not None
+        ]
         if given and not any(self.widths[1:]):
             return given[0][:, None].expand_as(noise)
         chunks = flow.integrate(velocity, self.source(encoded, noise), steps)
@@ -145,7 +151,9 @@ class Model(nn.Module):
         # Steps past the end repeat the last real one, so that padding cannot act through the noisy input.
         last_real = (sample.valid.cumsum(dim=1) - 1)[..., None].expand_as(sample.chunk)
         channels = [method.channel_targets(sample) for method in self.methods if method.channel_width]
-        clean = torch.cat([_widen(sample.chunk.gather(1, last_real), self.widths[0]), *channels], dim=-1)[:, None]
+        clean = torch.cat([_widen(sample.chunk.gather(1, last_real), self.widths[0]), *channels], dim=-1)[
+            :, None
+        ]
         encoded = self.encode(sample.inputs)
         time = flow.draw_times((len(clean), draws), clean.device)
         noise = torch.randn(len(clean), draws, *clean.shape[2:], device=clean.device)

@@ -59,7 +59,7 @@ def read_state(state: Any, robot: Robot) -> Floats:
 
 
 def read_pictures(images: Mapping[str, Any], layout: Layout) -> Picture | Floats:
-    """[V, size, size, 3], in the order of training. They are uint8 unless the framing leaves them unrounded."""
+    """[V, size, size, 3], in the order of training. They are uint8 unless the framing pads them."""
     pictures = []
     for camera in layout.robot.cameras:
         picture = np.asarray(images[camera])

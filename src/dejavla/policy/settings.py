@@ -45,7 +45,9 @@ class _Core(Settings):
         backbone = BACKBONES.get(str(values.get("backbone"))) if isinstance(values, Mapping) else None
         if backbone is None:
             return values
-        return {name: value for name, value in backbone.defaults.items() if name in cls.model_fields} | {**values}
+        return {name: value for name, value in backbone.defaults.items() if name in cls.model_fields} | {
+            **values
+        }
 
     @model_validator(mode="after")
     def _check(self) -> Self:

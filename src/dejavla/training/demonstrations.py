@@ -94,7 +94,7 @@ def make_corpus(
 ) -> Corpus:
     """Decode the `chosen` episodes' frames, unless the cache holds them."""
     episodes = [demonstrations.episodes[number] for number in chosen]
-    frames = cache_frames(episodes, layout.robot.cameras, layout.image_size).read
+    frames = cache_frames(episodes, layout.robot.cameras, layout.image_size, layout.framing).read
     skipped = _idle_steps(episodes, layout.robot, frames) if trim_idle else [0] * len(episodes)
     # Copies of an episode share an identity, or each would retrieve its twin's actions.
     firsts: dict[str, int] = {}

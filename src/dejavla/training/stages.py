@@ -56,7 +56,7 @@ def make_stages(
     policy = Stage(
         name="policy",
         share=1 - early_share,
-        trains=[model.backbone, *(part for method in model.methods for part in method.policy_parts())],
+        trains=model.policy_parts(),
         draw=draw,
         figures=figures,
         begin=begin,
