@@ -14,7 +14,7 @@ def test_a_list_keeps_its_order_and_names_each_task_once():
 @pytest.mark.parametrize(
     ("name", "options", "choice"),
     [
-        ("metaworld", {}, "metaworld-mt10, metaworld-mt50, memory"),
+        ("metaworld", {}, "metaworld-mt10, metaworld-mt50, .*memory"),
         ("metaworld-mt10/soccer", {}, "reach, push"),
         ("metaworld-mt10", {}, "metaworld-mt10/reach"),
         ("metaworld-mt10/reach", {"size": 64}, "image_size, control"),

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 SUITES = {
     "metaworld-mt10": "dejavla.sim.meta_world:MT10",
     "metaworld-mt50": "dejavla.sim.meta_world:MT50",
+    "elbow-mt10": "dejavla.sim.meta_world.arms:ELBOW_MT10",
+    "scara-mt10": "dejavla.sim.meta_world.arms:SCARA_MT10",
     "memory": "dejavla.sim.memory:SUITE",
 }
 

@@ -13,16 +13,20 @@ import numpy as np
 from dejavla.schema import Picture
 from dejavla.sim.requirements import starting_opengl
 
+Rig = tuple[mujoco.MjModel, mujoco.MjData]
 _SPARE_GEOMS = 256  # Room in a scene for what is drawn beside geoms and sites, such as tendons.
 
 
-def render(model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int) -> Picture:
+def render(
+    model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int, rig: Rig | None = None
+) -> Picture:
     """What `camera` sees, [size, size, 3], with the poses that MuJoCo last computed in `data`.
 
     Poses and colours may change between calls. Meshes and textures are uploaded once for each model.
+    A `rig` is a second model of plain shapes, which joins the picture and supplies its camera and lights.
     """
     _opengl().make_current()
-    return _painter(model).paint(model, data, camera, size)
+    return _painter(model).paint(model, data, camera, size, rig)
 
 
 class _Painter:
@@ -41,13 +45,18 @@ class _Painter:
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
 
-    def paint(self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int) -> Picture:
+    def paint(
+        self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int, rig: Rig | None
+    ) -> Picture:
         if self._context.offWidth != size:
             mujoco.mjr_resizeOffscreen(size, size, self._context)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        self._camera.fixedcamid = model.camera(camera).id
+        viewer = rig or (model, data)
+        self._camera.fixedcamid = viewer[0].camera(camera).id
         everything = mujoco.mjtCatBit.mjCAT_ALL
-        mujoco.mjv_updateScene(model, data, self._options, None, self._camera, everything, self._scene)
+        mujoco.mjv_updateScene(*viewer, self._options, None, self._camera, everything, self._scene)
+        if rig:
+            mujoco.mjv_addGeoms(model, data, self._options, mujoco.MjvPerturb(), everything, self._scene)
         viewport = mujoco.MjrRect(0, 0, size, size)
         mujoco.mjr_render(viewport, self._scene, self._context)
         bottom_up = np.empty((size, size, 3), np.uint8)

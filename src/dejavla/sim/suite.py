@@ -60,6 +60,24 @@ class RobotEnv(gymnasium.Env[dict[str, Any], Floats], ABC):
     def render(self) -> Any:
         return self.picture(self.robot.cameras[0], self.image_size)
 
+    def checked(self, action: Floats) -> Floats:
+        """A copy of `action` [A], unless it is malformed."""
+        command = np.array(action, np.float32)
+        if command.shape != (self.robot.action_dim,) or not np.isfinite(command).all():
+            names = ", ".join(dimension.name for dimension in self.robot.actions)
+            raise UserError(
+                f"An action must be {self.robot.action_dim} finite numbers ({names}), got {action}."
+            )
+        return command
+
+    def outcome(
+        self, state: Floats, success: bool, steps: int
+    ) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+        """What `step` returns in a task that only time can fail."""
+        out_of_time = not success and steps >= self.step_limit
+        info = {"success": success, "failure": "timeout"} if out_of_time else {"success": success}
+        return self.observe(state), float(success), success, out_of_time, info
+
     def observe(self, state: Floats) -> dict[str, Any]:
         """Make the observation that `reset` or `step` returns."""
         self._moment += 1

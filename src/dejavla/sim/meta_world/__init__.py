@@ -2,16 +2,16 @@
 
 from metaworld.env_dict import MT10_V3, MT50_V3
 
-from dejavla.sim.meta_world.env import MetaWorldEnv
+from dejavla.sim.meta_world.sawyer import SawyerEnv
 from dejavla.sim.suite import Suite
 
 
-def make_mt10(task: str, *, image_size: int = 96, control: str = "delta") -> MetaWorldEnv:
-    return MetaWorldEnv(task, step_limit=200, image_size=image_size, control=control)
+def make_mt10(task: str, *, image_size: int = 96, control: str = "delta") -> SawyerEnv:
+    return SawyerEnv(task, step_limit=200, image_size=image_size, control=control)
 
 
-def make_mt50(task: str, *, image_size: int = 96, control: str = "delta") -> MetaWorldEnv:
-    return MetaWorldEnv(task, step_limit=500, image_size=image_size, control=control)
+def make_mt50(task: str, *, image_size: int = 96, control: str = "delta") -> SawyerEnv:
+    return SawyerEnv(task, step_limit=500, image_size=image_size, control=control)
 
 
 MT10 = Suite(tasks=tuple(name.removesuffix("-v3") for name in MT10_V3), make=make_mt10)

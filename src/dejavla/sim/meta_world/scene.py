@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dejavla.schema import Floats
 
+RATE = 80  # Control steps a second.
 Position = NDArray[np.float64]  # [3], in metres.
 _DIVERGENCE = (
     mujoco.mjtWarning.mjWARN_BADQPOS,
@@ -71,7 +72,7 @@ class Scene:
             action = self._script.get_action(self._readings.copy())  # Some write into their input.
         return np.clip(action, -1, 1).astype(np.float32)
 
-    def displacement_to(self, target: Floats) -> Floats:
+    def displacement_to(self, target: Floats | Position) -> Floats:
         """The displacement [3] towards `target`, no faster than Meta-World allows."""
         return np.clip((target - self.hand_target) / self._env.action_scale, -1, 1).astype(np.float32)
 
