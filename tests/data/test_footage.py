@@ -16,7 +16,7 @@ def film(path, milliseconds, *, codec="libx264", shape=(32, 48), rotation=0, mir
     """Frame n is grey level 4 n, but for a red corner at the top left."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as file:
-        stream = file.add_stream(codec, rate, {"qmin": "1", "qmax": "1"})
+        stream = file.add_stream(codec, rate, {"qmin": "1", "qmax": "1", "crf": "1"})
         stream.height, stream.width = shape
         stream.pix_fmt, stream.thread_count = "yuvj420p" if codec == "mjpeg" else "yuv420p", 1
         stream.codec_context.gop_size = 8
@@ -47,7 +47,7 @@ STEADY = range(0, 1200, 40)
         ("IMG_1.MOV", "libx264"),
         ("a: é.mp4", "mpeg4"),
         ("a.mkv", "libx264"),
-        ("a.webm", "libvpx"),
+        ("a.webm", "libvpx-vp9"),
         ("a.avi", "mjpeg"),
         ("b.avi", "libx264"),
         ("00001.MTS", "libx264"),
