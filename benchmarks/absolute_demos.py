@@ -18,8 +18,8 @@ from dejavla import UserError, make_env, open_dataset
 from dejavla.data import Dataset, write_dataset
 from dejavla.data.lerobot.info import ROBOT_FILE
 from dejavla.schema import Episode, Recording
-from dejavla.sim.meta_world.env import MetaWorldEnv
 from dejavla.sim.meta_world.instructions import INSTRUCTIONS
+from dejavla.sim.meta_world.sawyer import SawyerEnv
 
 FEWEST_IDLE_STEPS, MOST_IDLE_STEPS = 20, 80
 GRIPPER_OPEN = -1.0
@@ -58,12 +58,12 @@ def _teleoperated(episode: Episode, idle_steps: int) -> Recording:
 
 
 @lru_cache(maxsize=1)
-def _env_at_rest(instruction: str) -> MetaWorldEnv:
+def _env_at_rest(instruction: str) -> SawyerEnv:
     """It knows the task's workspace and where the hand's target starts, which no seed changes."""
     if instruction not in TASK_BY_INSTRUCTION:
         raise UserError(f"No Meta-World task says {instruction!r}. Give the output of `dejavla collect`.")
     env = make_env(f"metaworld-mt50/{TASK_BY_INSTRUCTION[instruction]}", control="absolute")
-    assert isinstance(env, MetaWorldEnv)
+    assert isinstance(env, SawyerEnv)
     env.render_on_demand = True
     env.reset(seed=0)
     return env

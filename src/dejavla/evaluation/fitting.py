@@ -17,6 +17,8 @@ def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any], exec
     options: dict[str, Any] = {"image_size": policy.config.recorded_size}
     if "control" in task.option_names:
         options["control"] = _control(policy.robot)
+    if set(policy.cameras) <= set(task.cameras):
+        options["cameras"] = ",".join(policy.cameras)
     options |= given
     with task.make(options) as env:
         if env.longest_chunk is not None and execute > env.longest_chunk:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,8 @@ class Task:
 
     suite: str
     name: str
-    factory: Callable[..., "RobotEnv"]
+    factory: Callable[..., "RobotEnv"] = field(compare=False)  # A copy of a partial differs from it.
+    cameras: tuple[str, ...] = ()  # All that the option `cameras` may name.
 
     def __str__(self) -> str:
         return f"{self.suite}/{self.name}"
@@ -68,4 +69,4 @@ def _tasks_named(name: str) -> list[Task]:
     chosen = (task.removesuffix("-v3"),) if task else suite.tasks  # Meta-World's own names end in -v3.
     if chosen[0] not in suite.tasks:
         raise UserError(f"{suite_name} has no task {task!r}. Choose from: {', '.join(suite.tasks)}.")
-    return [Task(suite_name, each, suite.make) for each in chosen]
+    return [Task(suite_name, each, suite.make, suite.cameras) for each in chosen]

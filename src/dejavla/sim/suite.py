@@ -1,7 +1,7 @@
 """What every simulated suite offers to collection and evaluation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -114,3 +114,12 @@ class _PicturesOnDemand(Mapping[str, Picture]):
 class Suite:
     tasks: tuple[str, ...]
     make: Callable[..., RobotEnv]  # make(task, **options)
+    cameras: tuple[str, ...] = ()  # All that the option `cameras` may name, if there is one.
+
+
+def chosen_cameras(names: str, choices: Collection[str]) -> tuple[str, ...]:
+    """The value of the option `cameras`: names joined by commas."""
+    cameras = tuple(dict.fromkeys(name.strip() for name in str(names).split(",")))
+    if unknown := [camera for camera in cameras if camera not in choices]:
+        raise UserError(f"There is no camera {unknown[0]!r}. Choose from: {', '.join(choices)}.")
+    return cameras

@@ -1,18 +1,18 @@
 """Meta-World's MT10 and MT50: a Sawyer arm on a table, simulated by MuJoCo."""
 
+from collections.abc import Iterable
+from functools import partial
+
 from metaworld.env_dict import MT10_V3, MT50_V3
 
-from dejavla.sim.meta_world.sawyer import SawyerEnv
+from dejavla.sim.meta_world.sawyer import CAMERAS, SawyerEnv
 from dejavla.sim.suite import Suite
 
 
-def make_mt10(task: str, *, image_size: int = 96, control: str = "delta") -> SawyerEnv:
-    return SawyerEnv(task, step_limit=200, image_size=image_size, control=control)
+def _suite(names: Iterable[str], step_limit: int) -> Suite:
+    tasks = tuple(name.removesuffix("-v3") for name in names)
+    return Suite(tasks=tasks, make=partial(SawyerEnv, step_limit), cameras=tuple(CAMERAS))
 
 
-def make_mt50(task: str, *, image_size: int = 96, control: str = "delta") -> SawyerEnv:
-    return SawyerEnv(task, step_limit=500, image_size=image_size, control=control)
-
-
-MT10 = Suite(tasks=tuple(name.removesuffix("-v3") for name in MT10_V3), make=make_mt10)
-MT50 = Suite(tasks=tuple(name.removesuffix("-v3") for name in MT50_V3), make=make_mt50)
+MT10 = _suite(MT10_V3, step_limit=200)
+MT50 = _suite(MT50_V3, step_limit=500)

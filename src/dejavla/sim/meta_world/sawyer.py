@@ -1,4 +1,4 @@
-"""Meta-World's own robot: two cameras, four numbers of state, and a hand that is steered directly."""
+"""Meta-World's own robot: four numbers of state, and a hand that is steered directly."""
 
 import numpy as np
 from gymnasium import spaces
@@ -8,7 +8,10 @@ from dejavla.schema import ActionDimension, Floats, Picture, Robot
 from dejavla.sim.meta_world.env import MetaWorldEnv
 from dejavla.sim.meta_world.scene import RATE
 from dejavla.sim.rendering import render
+from dejavla.sim.suite import chosen_cameras
 
+# Meta-World's name for each. `image` is LeRobot's: a `corner2` that is moved to where `corner4` is.
+CAMERAS = {"corner2": "corner2", "behindGripper": "behindGripper", "image": "corner4"}
 _GRIPPER = ActionDimension("gripper", "gripper")  # Effort: -1 opens and +1 closes.
 CONTROLS = {
     # Centimetres per step, from -1 to 1.
@@ -22,11 +25,19 @@ CONTROLS = {
 
 
 class SawyerEnv(MetaWorldEnv):
-    def __init__(self, task: str, *, step_limit: int, image_size: int, control: str) -> None:
+    def __init__(
+        self,
+        step_limit: int,
+        task: str,
+        *,
+        image_size: int = 96,
+        control: str = "delta",
+        cameras: str = "corner2,behindGripper",
+    ) -> None:
         if control not in CONTROLS:
             raise UserError(f"Meta-World has no control {control!r}. Choose from: {', '.join(CONTROLS)}.")
         robot = Robot(
-            cameras=("corner2", "behindGripper"),
+            cameras=chosen_cameras(cameras, CAMERAS),
             state_names=("hand_x", "hand_y", "hand_z", "gripper_opening"),
             actions=CONTROLS[control],
             fps=RATE,
@@ -50,5 +61,5 @@ class SawyerEnv(MetaWorldEnv):
         return action
 
     def picture(self, camera: str, size: int) -> Picture:
-        picture = render(self.scene.model, self.scene.data, camera, size)
-        return picture[::-1, ::-1].copy() if camera == "corner2" else picture  # It is mounted upside down.
+        picture = render(self.scene.model, self.scene.data, CAMERAS[camera], size)
+        return picture if camera == "behindGripper" else picture[::-1, ::-1].copy()  # Mounted upside down.

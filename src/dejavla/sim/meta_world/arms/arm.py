@@ -23,7 +23,6 @@ class Arm:
         self.model = model = mujoco.MjModel.from_xml_path(str(Path(__file__).with_name(f"{name}.xml")))
         self.data = mujoco.MjData(model)
         self.joint_names = tuple(model.joint(joint).name for joint in range(model.njnt))
-        self.cameras = tuple(model.camera(camera).name for camera in range(model.ncam))
         self.low, self.high = model.jnt_range.T
         self.top_speed: Joints = model.jnt_user[:, 0]  # For each second.
         self.home: Joints = model.key("home").qpos

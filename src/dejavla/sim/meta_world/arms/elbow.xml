@@ -15,7 +15,7 @@
   </asset>
   <worldbody>
     <light directional="true" dir=".3 .5 -1" diffuse=".4 .4 .42" specular="0 0 0"/>
-    <camera name="left" pos="-.62 .2 .62" xyaxes=".66 -.75 0 .42 .37 .83" fovy="52"/>
+    <include file="cameras.xml"/>
     <geom type="box" pos="0 .08 .02" size=".6 .04 .02" rgba=".25 .25 .28 1"/>
     <body pos="0 .08 .04">
       <joint name="rail" type="slide" axis="1 0 0" range="-.5 .5" user="1.2"/>

@@ -12,7 +12,9 @@ from dejavla.sim.meta_world.arms.arm import Arm, Joints
 from dejavla.sim.meta_world.env import MetaWorldEnv
 from dejavla.sim.meta_world.scene import RATE
 from dejavla.sim.rendering import render
+from dejavla.sim.suite import chosen_cameras
 
+CAMERAS = ("left", "front", "right", "corner2", "wrist")
 _SECONDS = 2.5  # As long as MT10 gives the Sawyer.
 
 
@@ -21,12 +23,15 @@ class Embodiment:
     name: str  # Of its model's file.
     kind: Literal["absolute", "velocity"]  # Of its joint commands.
     fps: int  # Divides Meta-World's rate.
+    cameras: str  # By default.
     gripper_open: float
     gripper_closed: float
 
 
 class ArmEnv(MetaWorldEnv):
-    def __init__(self, embodiment: Embodiment, task: str, *, image_size: int = 96) -> None:
+    def __init__(
+        self, embodiment: Embodiment, task: str, *, image_size: int = 96, cameras: str | None = None
+    ) -> None:
         self.arm = arm = Arm(embodiment.name)
         self._absolute = embodiment.kind == "absolute"
         commands = [
@@ -36,7 +41,7 @@ class ArmEnv(MetaWorldEnv):
             for joint, name in enumerate(arm.joint_names)
         ]
         robot = Robot(
-            cameras=arm.cameras,
+            cameras=chosen_cameras(cameras or embodiment.cameras, CAMERAS),
             state_names=(*arm.joint_names, "gripper_opening"),
             actions=(*commands, ActionDimension("gripper", "gripper")),
             fps=embodiment.fps,

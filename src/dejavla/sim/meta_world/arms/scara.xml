@@ -15,8 +15,7 @@
   </asset>
   <worldbody>
     <light directional="true" dir="-.5 .4 -1" diffuse=".5 .47 .4" specular="0 0 0"/>
-    <camera name="front" pos="-.1 .02 .52" xyaxes="1 -.1 0 .05 .5 .86" fovy="48"/>
-    <camera name="right" pos=".72 .48 .55" xyaxes=".28 .96 0 -.5 .15 .85" fovy="48"/>
+    <include file="cameras.xml"/>
     <geom type="cylinder" fromto="-.45 .15 -.9 -.45 .15 .75" size=".05" rgba=".85 .85 .85 1"/>
     <body pos="-.45 .15 .78">
       <joint name="shoulder" axis="0 0 1" range="-2 2" user="4"/>
@@ -34,6 +33,7 @@
     <body name="tool" mocap="true">
       <geom pos="0 0 .11" size=".022 .022 .045"/>
       <geom pos="0 0 .055" size=".016 .058 .012"/>
+      <camera name="wrist" pos="-.1 -.16 .12" xyaxes=".85 -.53 0 .29 .47 .83" fovy="75"/>
     </body>
   </worldbody>
   <keyframe>
