@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dejavla.errors import UserError
 
 if TYPE_CHECKING:
+    from dejavla.client import connect
     from dejavla.collecting import collect
     from dejavla.data import inspect, open_dataset
     from dejavla.evaluation import evaluate, report
@@ -18,6 +19,7 @@ __all__ = [
     "Policy",
     "UserError",
     "collect",
+    "connect",
     "evaluate",
     "inspect",
     "load",
@@ -32,6 +34,7 @@ _HOMES = {
     "Controller": "policy",
     "Policy": "policy",
     "collect": "collecting",
+    "connect": "client",
     "evaluate": "evaluation",
     "inspect": "data",
     "load": "policy",

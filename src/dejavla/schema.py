@@ -1,5 +1,7 @@
 """The words that all layers share.
 
+The light client holds this file too, so it imports only `errors`, relatively, and runs on Python 3.10.
+
 Axes: T steps, S state width, A action width. Pictures are uint8 [height, width, 3] in RGB order.
 """
 
@@ -7,12 +9,13 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import NotRequired, TypedDict
 
-from dejavla.errors import UserError
+from .errors import UserError
 
 Picture = NDArray[np.uint8]
 Floats = NDArray[np.float32]

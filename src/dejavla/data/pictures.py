@@ -1,8 +1,8 @@
 """The one resizer, shared by the frame cache and the live controller."""
 
 import numpy as np
-from PIL import Image
 
+from dejavla.control.pictures import stretch
 from dejavla.schema import Floats, Framing, Picture
 
 
@@ -16,10 +16,7 @@ def make_square(picture: Picture, size: int, framing: Framing, border: float = 0
     """A picture at [size, size, 3], from 0 to 255. One of that size is returned as it is."""
     if picture.shape[:2] == (size, size):
         return picture
-    if framing != "stretch":
-        return _pad(picture, size, framing, border)
-    # Whole blocks are averaged first, which is several times faster on camera-sized pictures.
-    return np.array(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR, reducing_gap=2))
+    return stretch(picture, size) if framing == "stretch" else _pad(picture, size, framing, border)
 
 
 def _pad(picture: Picture, size: int, framing: Framing, border: float) -> Floats:

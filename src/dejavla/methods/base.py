@@ -77,6 +77,9 @@ class Recall:
     def see(self, moment: Moment) -> None:
         """Shown the present at every multiple of the method's `frame_stride`, from step 0 on."""
 
+    def retask(self, task: int) -> None:
+        """The episode goes on under another instruction, which is nearest to this training task."""
+
     def recall(self, moment: Moment) -> tuple[Any, dict[str, Any]]:
         """What `Method.recall` gives for this step, as a batch of one, and plain values for the trace.
 

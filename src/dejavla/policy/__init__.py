@@ -1,6 +1,6 @@
 """Trained policies: their folder, and running them."""
 
-from dejavla.policy.controller import Controller
+from dejavla.control import Controller
 from dejavla.policy.policy import Policy, load
 from dejavla.policy.run import Run
 

@@ -6,6 +6,7 @@ backbone needs, plus the widths of the methods' channels, which follow in the or
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from dejavla.nn import flow
 from dejavla.nn.layers import masked_mean
 from dejavla.nn.trunk import Block, Cache, Tap, run_trunk
 from dejavla.policy.gate import Gate
+from dejavla.policy.guidance import Guide, guided_velocity
 from dejavla.policy.settings import PolicySettings
 from dejavla.schema import Floats
 
@@ -123,7 +125,9 @@ class Model(nn.Module):
             estimates[0] = actions - time[..., None, None] * estimates[0]
         return torch.cat(estimates, dim=-1)
 
-    def sample(self, inputs: Inputs, noise: Tensor, watch: Watch | None = None) -> Tensor:
+    def sample(
+        self, inputs: Inputs, noise: Tensor, watch: Watch | None = None, guide: Guide | None = None
+    ) -> Tensor:
         """Scaled chunks [B, G, H, F], one for each draw of noise."""
         encoded = self.encode(inputs, watch)
         steps = self.flow_steps
@@ -133,8 +137,10 @@ class Model(nn.Module):
         def velocity(noisy: Tensor, time: float) -> Tensor:
             step, draws = round((1 - time) * steps), noisy.shape[:2]
             timing = timings[step].expand(*draws, *timings.shape[3:])
-            clean = self.denoise(encoded, noisy, times[step].expand(draws), timing)
-            return flow.velocity_towards(clean, noisy, time)
+            denoise = partial(self.denoise, encoded, time=times[step].expand(draws), timing=timing)
+            if guide is not None:
+                return guided_velocity(guide, denoise, noisy, time)
+            return flow.velocity_towards(denoise(noisy), noisy, time)
 
         given = [
             _widen(each.chunk, self.widths[0]) for each in encoded.contributions if each.chunk is not None

@@ -1,6 +1,7 @@
 """A trained policy, shared by any number of episodes."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,11 +9,14 @@ import numpy as np
 import torch
 
 from dejavla.backbones.scaling import Scaling
+from dejavla.control import Controller, Profile, RealtimeController
+from dejavla.control.observation import check_instruction, check_seed
 from dejavla.errors import UserError
-from dejavla.policy.controller import Controller
 from dejavla.policy.hardware import pick_device, pick_dtype
 from dejavla.policy.model import Model
+from dejavla.policy.predictor import LocalPredictor
 from dejavla.policy.run import Run, RunConfig
+from dejavla.policy.sampling import Query, Sampled, sample_together
 from dejavla.schema import Framing, Robot
 
 
@@ -22,6 +26,8 @@ class Policy:
     model: Model = field(repr=False)
     scaling: Scaling = field(repr=False)
     dtype: torch.dtype
+    # A server sets this, to answer the queries of several episodes together.
+    pool: Callable[["Policy", Query], Sampled] | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def robot(self) -> Robot:
@@ -68,19 +74,46 @@ class Policy:
     @property
     def frame_stride(self) -> int:
         """Memory reads pictures only at multiples of this step. Without such memory, it is `execute`."""
-        strides = [method.frame_stride for method in self.model.methods if method.frame_stride]
-        return math.gcd(*strides) or self.config.policy.execute
+        return math.gcd(*self._strides) or self.config.policy.execute
 
-    def start(self, instruction: str, seed: int = 0, *, execute: int | None = None) -> Controller:
-        """Begin an episode. `execute` is how many actions of each chunk `step` runs; the run's by default."""
-        if not isinstance(instruction, str):
-            raise UserError(f"The instruction must be text, such as {self.instructions[0]!r}.")
+    @property
+    def _strides(self) -> tuple[int, ...]:
+        return tuple(method.frame_stride for method in self.model.methods if method.frame_stride)
+
+    def profile(self, execute: int | None = None) -> Profile:
         execute = self.config.policy.execute if execute is None else execute
-        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
-            raise UserError(f"The seed is {seed!r}; it must be a whole number from 0 to 2**64 - 1.")
         if not isinstance(execute, int | np.integer) or not 1 <= execute <= self.chunk:
             raise UserError(f"execute is {execute}; it must be from 1 to the chunk's length, {self.chunk}.")
-        return Controller(self.model, self.scaling, self.dtype, instruction, seed, execute)
+        return Profile(
+            robot=self.robot,
+            image_size=self.image_size,
+            framing=self.framing,
+            chunk=self.chunk,
+            execute=execute,
+            noise_width=self.model.widths[0],
+            has_state=self.has_state,
+            strides=self._strides,
+        )
+
+    def start(
+        self, instruction: str, seed: int = 0, *, execute: int | None = None, realtime: bool = False
+    ) -> Controller:
+        """Begin an episode. `execute` is how many actions of each chunk `step` runs; the run's by default.
+
+        With `realtime`, `step` does not wait for the next chunk, which is computed in the background.
+        """
+        check_instruction(instruction)
+        check_seed(seed)
+        profile = self.profile(execute)
+        predictor = LocalPredictor(self.model, self.scaling, self.dtype, self._sample, instruction, seed)
+        return (RealtimeController if realtime else Controller)(profile, predictor)
+
+    def sample_together(self, queries: Sequence[Query]) -> list[Sampled]:
+        """One pass of the model for several episodes' queries of one form."""
+        return sample_together(self.model, self.dtype, queries)
+
+    def _sample(self, query: Query) -> Sampled:
+        return self.sample_together([query])[0] if self.pool is None else self.pool(self, query)
 
 
 def load(

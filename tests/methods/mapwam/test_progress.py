@@ -96,7 +96,7 @@ def scripted(monkeypatch, length, labels, **switches):
     rig = make_rig(labelled_episodes(), method="mapwam", mapwam={"calibration": "none"} | switches)
     planning, said = rig.model.mapwam.planning, iter(labels)
 
-    def sample(inputs, noise):
+    def sample(inputs, noise, **_):
         progress = (inputs.recalled["mapwam"].progress + torch.from_numpy(AHEAD) / length).clamp(max=1)
         chunks = torch.full_like(noise, 0.5)
         chunks[..., -1] = 2 * progress - 1

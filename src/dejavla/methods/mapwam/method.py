@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from dejavla.backbones.base import Backbone, Inputs, Layout
 from dejavla.backbones.scaling import Scaling
+from dejavla.control.holding import hold_still
 from dejavla.methods.base import Contribution, Figures, Look, Method, Recall, Sample, Stage
 from dejavla.methods.corpus import Corpus, Flags, Rows
 from dejavla.methods.history.encoder import HistoryEncoder, LiveHistory, Past
-from dejavla.methods.holding import hold_still
 from dejavla.methods.mapwam import exhibits
 from dejavla.methods.mapwam.clips import FRAMES_PER_TOKEN
 from dejavla.methods.mapwam.executor import (

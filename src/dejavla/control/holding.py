@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dejavla.schema import Floats, Robot
+from ..schema import Floats, Robot
 
 
 def hold_still(robot: Robot, previous: Floats) -> Floats:

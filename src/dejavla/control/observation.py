@@ -5,10 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from dejavla.backbones import Layout
-from dejavla.data.pictures import make_square
-from dejavla.errors import UserError
-from dejavla.schema import Floats, Picture, Robot
+from ..errors import UserError
+from ..schema import Floats, Picture, Robot
+from .pictures import stretch
+from .predictor import Profile
+
+
+def check_instruction(instruction: Any) -> None:
+    if not isinstance(instruction, str):
+        raise UserError('The instruction must be text, such as "stack the cups".')
+
+
+def check_seed(seed: Any) -> None:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
+        raise UserError(f"The seed is {seed!r}; it must be a whole number from 0 to 2**64 - 1.")
+
+
+def check_actions(actions: Floats) -> None:
+    if not np.isfinite(actions).all():
+        raise UserError(
+            "The policy gave actions that are not finite: its weights are damaged. Train it again."
+        )
 
 
 def check_keys(observation: Any, robot: Robot) -> None:
@@ -32,7 +49,7 @@ def read_numbers(values: Any, what: str, shape: tuple[int | None, ...]) -> Float
     try:
         with np.errstate(over="ignore"):
             numbers = np.asarray(values).astype(np.float32)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise UserError(f"{what} must be numbers of shape ({wanted}).") from None
     if shape[0] is None and (numbers.size == 0 or numbers.shape == shape[1:]):  # No rows, or a single one.
         numbers = numbers.reshape(min(numbers.size, 1), *(size or 0 for size in shape[1:]))
@@ -58,15 +75,17 @@ def read_state(state: Any, robot: Robot) -> Floats:
     return read_numbers(state, "The state", (robot.state_dim,))
 
 
-def read_pictures(images: Mapping[str, Any], layout: Layout) -> Picture | Floats:
-    """[V, size, size, 3], in the order of training. They are uint8 unless the framing pads them."""
-    pictures = []
-    for camera in layout.robot.cameras:
+def read_pictures(images: Mapping[str, Any], profile: Profile) -> dict[str, Picture]:
+    """Copies, in the order of training. Stretching is done here, so that they travel small."""
+    pictures = {}
+    for camera in profile.robot.cameras:
         picture = np.asarray(images[camera])
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
             raise UserError(
                 f"The picture from {camera!r} is {picture.dtype} of shape {picture.shape}; "
                 "the policy expects uint8 of shape (height, width, 3), in RGB order."
             )
-        pictures.append(make_square(picture, layout.image_size, layout.framing))
-    return np.stack(pictures)
+        pictures[camera] = (
+            stretch(picture, profile.image_size) if profile.framing == "stretch" else picture.copy()
+        )
+    return pictures

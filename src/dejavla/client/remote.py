@@ -1,0 +1,113 @@
+"""A policy and its episodes, on the other side of a connection."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..control import Controller, Forecast, Overlap, Profile, RealtimeController, Report
+from ..control.observation import check_instruction, check_seed
+from ..schema import ActionDimension, Floats, Robot
+from .link import Link
+from .wire import KEY_VARIABLE
+
+_UNSENT_BYTES = 4 << 20
+
+
+def connect(
+    url: str, api_key: str | None = None, *, robot: str | None = None, timeout: float = 60
+) -> "RemotePolicy":
+    """The policy of the `dejavla serve` at `url`. The key is DEJAVLA_API_KEY's by default.
+
+    `timeout` is the longest wait for one reply, in seconds.
+    """
+    return RemotePolicy(partial(Link, url, api_key or os.environ.get(KEY_VARIABLE), timeout), robot)
+
+
+class RemotePolicy:
+    """It holds no connection. Each of its controllers has one."""
+
+    def __init__(self, open_link: Callable[[], Link], robot: str | None) -> None:
+        self._open_link, self._robot_name = open_link, robot
+        with closing(open_link()) as link:
+            told = link.call({"type": "describe", "robot": robot})
+        profile = _read_profile(told["profile"])
+        self.robot, self.has_state = profile.robot, profile.has_state
+        self.cameras, self.fps = self.robot.cameras, self.robot.fps
+        self.state_dim, self.action_dim = self.robot.state_dim, self.robot.action_dim
+        self.image_size, self.chunk = profile.image_size, profile.chunk
+        self.frame_stride: int = told["frame_stride"]
+        self.instructions: tuple[str, ...] = tuple(told["instructions"])
+
+    def start(
+        self,
+        instruction: str,
+        seed: int = 0,
+        *,
+        execute: int | None = None,
+        realtime: bool = False,
+        robot: str | None = None,
+    ) -> Controller:
+        """Begin an episode, as a local policy's `start` does."""
+        check_instruction(instruction)
+        check_seed(seed)
+        link = self._open_link()
+        episode = {"instruction": instruction, "seed": seed, "execute": execute}
+        try:
+            told = link.call({"type": "start", "robot": robot or self._robot_name, **episode})
+        except BaseException:
+            link.close()
+            raise
+        kind = RealtimeController if realtime else Controller
+        return kind(_read_profile(told["profile"]), _RemotePredictor(link))
+
+
+class _RemotePredictor:
+    """Frames for memory travel with the next request for a chunk, so that a chunk takes one round trip."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._unsent: list[Report] = []
+
+    def remember(self, report: Report) -> None:
+        self._unsent.append(report)
+        if sum(picture.nbytes for each in self._unsent for picture in each.pictures.values()) > _UNSENT_BYTES:
+            self._call("remember")
+
+    def forecast(self, report: Report, noise: Floats | int, overlap: Overlap | None) -> Forecast:
+        draw = {"noise" if isinstance(noise, np.ndarray) else "count": noise}
+        joint = {} if overlap is None else overlap._asdict()
+        told = self._call("forecast", observation=_observation(report), **draw, **joint)
+        return Forecast(told["chunks"].copy(), told["limit"], told["trace"])
+
+    def instruct(self, instruction: str) -> None:
+        self._call("instruct", instruction=instruction)
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _call(self, kind: str, **fields: Any) -> dict[str, Any]:
+        seen, self._unsent = [_observation(report) for report in self._unsent], []
+        return self._link.call({"type": kind, "seen": seen, **fields})
+
+
+def _observation(report: Report) -> dict[str, Any]:
+    return {
+        "images": report.pictures,
+        "state": report.state,
+        "step": report.step,
+        "executed": report.executed,
+    }
+
+
+def _read_profile(told: dict[str, Any]) -> Profile:
+    """The inverse of `dataclasses.asdict`, after msgpack has made every tuple a list."""
+
+    def frozen(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+
+    actions = [ActionDimension(**action) for action in told["robot"]["actions"]]
+    return Profile(**frozen(told | {"robot": Robot(**frozen(told["robot"] | {"actions": actions}))}))

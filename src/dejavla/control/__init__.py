@@ -1,0 +1,11 @@
+"""The control loop's side of a policy, wherever its network runs.
+
+This package, `client`, `schema.py` and `errors.py` are also built as the distribution `dejavla-client`.
+So they import each other relatively, import nothing else of dejavla, and run on Python 3.10.
+"""
+
+from .controller import Controller
+from .predictor import Forecast, Overlap, Predictor, Profile, Report
+from .realtime import RealtimeController
+
+__all__ = ["Controller", "Forecast", "Overlap", "Predictor", "Profile", "RealtimeController", "Report"]
