@@ -55,8 +55,9 @@ def test_merged_weights_act_as_the_adapted_model():
     before = plain.sample(inputs, noise)
     assert rig.model.sample(inputs, noise).equal(before)
     wake(rig.model)
+    adapted = rig.model.sample(inputs, noise)
     plain.load_state_dict(dict(merged_weights(rig.model, lambda tensor: tensor)))
-    torch.testing.assert_close(plain.sample(inputs, noise), rig.model.sample(inputs, noise))
+    torch.testing.assert_close(plain.sample(inputs, noise), adapted)
     assert not plain.sample(inputs, noise).allclose(before, atol=1e-3)
 
 

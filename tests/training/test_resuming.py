@@ -141,7 +141,7 @@ def test_a_failing_save_leaves_the_last_checkpoint(data, unbroken, tmp_path):
 
 
 def test_a_run_that_died_before_its_first_checkpoint_resumes_from_the_start(data, unbroken, tmp_path):
-    with before_each_update(mock.Mock(side_effect=MemoryError)), pytest.raises(MemoryError):
+    with before_each_update(mock.Mock(side_effect=MemoryError)), pytest.raises(UserError):
         train_small(data, tmp_path, **PLAN)
     assert resume(data, tmp_path) == len(UPDATES)
     assert outcome(tmp_path) == unbroken

@@ -28,17 +28,32 @@ def shift_at_random(pictures: Tensor, reach: int) -> Tensor:
     margin = 3 * reach * (width + 1)
     # Rolled as one long row, a picture moves in a single copy.
     ring = torch.cat([values[:, values.shape[1] - margin :], values, values[:, :margin]], dim=1)
-    down, right = torch.randint(2 * reach + 1, (2, batch), device=pictures.device)
+    down, right = torch.randint(2 * reach + 1, (batch, 2), device=pictures.device).T
     moved = ring.unfold(1, values.shape[1], 3)[
         torch.arange(batch, device=pictures.device), down * width + right
     ]
     return moved.view(pictures.shape)
 
 
+def pool(planes: Tensor, size: int) -> Tensor:
+    """Average [N, C, height, width] down to `size` a side."""
+    if planes.is_mps:  # It pools only where the sizes divide.
+        return pool_by_products(planes, size)
+    return nn.functional.adaptive_avg_pool2d(planes, size)
+
+
+def pool_by_products(planes: Tensor, size: int) -> Tensor:
+    """Pooling is linear, so its matrix for each axis is a pooled identity."""
+    down, across = (
+        nn.functional.adaptive_avg_pool1d(torch.eye(length), size).to(planes) for length in planes.shape[-2:]
+    )
+    return down.T @ planes @ across
+
+
 def shrink(pictures: Tensor, size: int) -> Tensor:
     """uint8 [..., height, width, 3] to float [..., size, size, 3] from 0 to 1."""
     planes = pictures.flatten(0, -4).permute(0, 3, 1, 2).float()
-    small = nn.functional.adaptive_avg_pool2d(planes, size) / 255
+    small = pool(planes, size) / 255
     return small.permute(0, 2, 3, 1).unflatten(0, pictures.shape[:-3])
 
 
@@ -70,7 +85,7 @@ class ConvStem(nn.Module):
         """uint8 [..., height, width, 3] to [..., grid, grid, C]."""
         features = self.layers(to_planes(pictures))
         if features.shape[-1] != self.grid:
-            features = nn.functional.adaptive_avg_pool2d(features, self.grid)
+            features = pool(features, self.grid)
         return features.permute(0, 2, 3, 1).unflatten(0, pictures.shape[:-3])
 
 

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
 
 _ROTARY_BASE = 10_000.0
 _FEW_QUERIES = 64
@@ -28,6 +29,7 @@ def sinusoids(values: Tensor, width: int, shortest: float, longest: float) -> Te
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
+@wrap_torch_function(lambda values, valid: (values, valid))  # Lets training count over a split batch.
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
     """The mean of the entries where `valid`, which broadcasts to `values`, is set; 0 if there are none."""
     valid = valid.expand_as(values)

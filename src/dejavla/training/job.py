@@ -1,6 +1,8 @@
 """A whole training job."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,19 +18,23 @@ from dejavla.evaluation import report
 from dejavla.evaluation.exhibits import save_exhibits
 from dejavla.evaluation.offline import describe_score, score_episodes
 from dejavla.evaluation.saving import HELD_OUT, save_evaluation
-from dejavla.methods.base import Sample
+from dejavla.methods.base import Sample, Stage
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.policy import Policy, Run, load
-from dejavla.policy.hardware import fastest_dtype, pick_device, pick_dtype
+from dejavla.policy.hardware import fastest_dtype, pick_dtype
 from dejavla.policy.model import Model
 from dejavla.policy.run import RunConfig
 from dejavla.training import folder
 from dejavla.training.demonstrations import Demonstrations, choose_held_out, make_corpus, open_demonstrations
 from dejavla.training.loop import Trainer
+from dejavla.training.memory import explaining_memory
 from dejavla.training.parts import choose_weights
+from dejavla.training.pieces import Piece, pieces_of
 from dejavla.training.samples import Sampler
 from dejavla.training.settings import TrainSettings
 from dejavla.training.stages import default_steps, make_stages, seconds_per_update
+from dejavla.training.team import Team
+from dejavla.training.tracking import require_trackers
 
 
 def train(
@@ -44,46 +50,90 @@ def train(
 
     `settings` are the fields of `TrainSettings`, with a mapping for a group: `unimpa={"gate": "always"}`.
     `resume` goes on with the run in `out` if there is one, under its saved settings.
+    Under `torchrun` or `accelerate launch`, every process makes the same call.
     """
-    if resume and overwrite:
-        raise UserError("Give either --resume or --overwrite, not both.")
-    run = Run(out)
-    resuming = resume and run.config_file.exists()
-    if resuming:
-        chosen = TrainSettings.of_run(run.config)
-        chosen.confirm(settings)
-    else:
-        chosen = TrainSettings.parse(settings)
-        folder.check_free(run, overwrite)
-    hardware = pick_device(device)
-
-    demonstrations = open_demonstrations([data] if isinstance(data, str | Path) else data, chosen)
-    config = _same_data(run.config, demonstrations) if resuming else _configure(demonstrations, chosen)
-    scaling = run.scaling() if resuming and run.statistics.exists() else None
-    trained, held_out = _corpora(config, demonstrations, scaling, chosen)
+    team, run = Team(device), Run(out)
+    with team.together():
+        chosen, resuming = _choose_settings(run, settings, resume, overwrite)
+        require_trackers(chosen.track)
+        demonstrations = open_demonstrations([data] if isinstance(data, str | Path) else data, chosen)
+        config = _same_data(run.config, demonstrations) if resuming else _configure(demonstrations, chosen)
+        config = config.model_copy(update={"training": chosen.split()[1]})
+        scaling = run.scaling() if resuming and run.statistics.exists() else None
+        trained, held_out = _corpora(config, demonstrations, scaling, chosen)
     _announce(config, trained, held_out)
 
     # Training seeds PyTorch at every update; the caller's random state is put back afterwards.
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.manual_seed(chosen.seed)
-        model = Model(config.policy, config.layout)
-        choose_weights(model, chosen)
-        model.to(hardware)
-        stages = make_stages(model, trained, held_out, chosen)
-        dtype = fastest_dtype(hardware) if chosen.dtype == "auto" else pick_dtype(chosen.dtype)
-        steps = _length(trained, chosen, hardware, dtype)
-        with folder.holding(run):
-            if not resuming:
-                folder.check_free(run, overwrite)
-                folder.clear(run)
-            if scaling is None:
-                run.create(config, trained.scaling)
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), ExitStack() as held:
+        with explaining_memory(chosen, team):
+            with team.together():
+                pieces = pieces_of(chosen.batch_size, chosen.accumulate, team)
+                model = _build(config, chosen)
+                stages = make_stages(model, trained, held_out, chosen, pieces)
+            with team.together():
+                if team.leads:
+                    held.enter_context(folder.holding(run))
+                    if not resuming:
+                        folder.check_free(run, overwrite)
+                        folder.clear(run)
+                    if not run.weights.exists():
+                        run.create(config, trained.scaling)
+            run.config = config
+            folder.check_shared(run, team)
             if run.weights.exists():
                 say(f"{run.path} has finished training.")
             else:
-                Trainer(run, model, chosen, dtype).train(stages, steps)
-            _present(run, trained, held_out, hardware)
+                _fit(run, model, stages, trained, chosen, pieces[0], team)
+        del model, stages  # The policy is about to be loaded afresh.
+        gc.collect()
+        if team.leads:
+            _present(run, trained, held_out, team.device)
     return run.path
+
+
+def _choose_settings(
+    run: Run, given: Mapping[str, Any], resume: bool, overwrite: bool
+) -> tuple[TrainSettings, bool]:
+    """The settings, and whether there is a run to go on with."""
+    if resume and overwrite:
+        raise UserError("Give either --resume or --overwrite, not both.")
+    if resume and run.config_file.exists():
+        return TrainSettings.of_run(run.config).resumed(given), True
+    settings = TrainSettings.parse(given)
+    folder.check_free(run, overwrite)
+    return settings, False
+
+
+def _build(config: RunConfig, settings: TrainSettings) -> Model:
+    """On the CPU, and alike in every process."""
+    torch.manual_seed(settings.seed)
+    model = Model(config.policy, config.layout)
+    choose_weights(model, settings)
+    return model
+
+
+def _fit(
+    run: Run,
+    model: Model,
+    stages: Sequence[Stage],
+    corpus: Corpus,
+    settings: TrainSettings,
+    piece: Piece,
+    team: Team,
+) -> None:
+    dtype = fastest_dtype(team.device) if settings.dtype == "auto" else pick_dtype(settings.dtype)
+    trainer = Trainer(run, model, settings, dtype, team)
+    where = team.device if team.size == 1 else f"{team.size} {team.device.type} processes"
+    work = f"Training {settings.method} on {where} in {str(dtype).removeprefix('torch.')}"
+    steps = settings.steps
+    if settings.minutes or steps:
+        length = f"{settings.minutes:g} minutes" if settings.minutes else f"{steps:,} updates"
+        say(f"{work} for {length}.")
+    else:
+        steps = default_steps(corpus, settings)
+        minutes = max(steps * seconds_per_update(model, corpus, settings, piece, dtype) / 60, 1)
+        say(f"{work} for {steps:,} updates, roughly {minutes:.0f} minutes. --minutes sets another length.")
+    trainer.train(stages, steps)
 
 
 def _configure(demonstrations: Demonstrations, settings: TrainSettings) -> RunConfig:
@@ -148,21 +198,6 @@ def _announce(config: RunConfig, trained: Corpus, held_out: Corpus | None) -> No
         say(f"Constant actions, which the policy repeats: {', '.join(constant)}.")
     if idle := len(trained) - len(trained.drawable):
         say(f"{idle:,} frames of rest at the episodes' starts are skipped; --no-trim-idle keeps them.")
-
-
-def _length(corpus: Corpus, settings: TrainSettings, device: torch.device, dtype: torch.dtype) -> int | None:
-    """The number of policy updates, or None if the clock decides."""
-    work = f"Training {settings.method} on {device} in {str(dtype).removeprefix('torch.')}"
-    if settings.minutes or settings.steps:
-        length = f"{settings.minutes:g} minutes" if settings.minutes else f"{settings.steps:,} updates"
-        say(f"{work} for {length}.")
-        return settings.steps
-    steps = default_steps(corpus, settings)
-    minutes = steps * seconds_per_update(corpus, settings, device, dtype) / 60
-    say(
-        f"{work} for {steps:,} updates, roughly {max(minutes, 1):.0f} minutes. --minutes sets another length."
-    )
-    return steps
 
 
 def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.device) -> None:

@@ -5,14 +5,13 @@ import shlex
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
@@ -21,71 +20,75 @@ from dejavla.errors import UserError
 from dejavla.methods.base import Figures, Stage
 from dejavla.policy.hardware import computing_in, keep_freed_memory
 from dejavla.policy.model import Model
-from dejavla.policy.run import Run, write_tensors
-from dejavla.training.checkpoint import Position, load_checkpoint, save_checkpoint, write_metrics
+from dejavla.policy.run import Run
+from dejavla.training.averaging import Average
+from dejavla.training.checkpoint import Checkpoints, remove_checkpoint
+from dejavla.training.gradients import Gradients
 from dejavla.training.optimizers import make_optimizers, optimizer_tensors, restore_optimizers
-from dejavla.training.parts import merged_weights
+from dejavla.training.placing import place
 from dejavla.training.settings import TrainSettings
+from dejavla.training.team import Team
+from dejavla.training.tracking import tracking
 
 _LOGS = 100  # For each stage.
 _LOGS_PER_SCORE = 10
 _FEW_UPDATES = 20
 _SAVING_SECONDS = 0.5  # Kept free at the end of a timed run.
+_SAVE_EVERY, _SAVING_SHARE = 60.0, 0.05
 
 
 class Trainer:
-    """The run's clock starts when it is made. With `steps` it counts updates; without, `settings.minutes`."""
+    """It takes a model on the CPU, loads the run's checkpoint if there is one, and places it."""
 
-    def __init__(self, run: Run, model: Model, settings: TrainSettings, dtype: torch.dtype) -> None:
-        self._started = time.monotonic()
-        self._run, self._model, self._settings, self._dtype = run, model, settings, dtype
-        self._trainable = {weight for weight in model.parameters() if weight.requires_grad}
+    def __init__(
+        self, run: Run, model: Model, settings: TrainSettings, dtype: torch.dtype, team: Team
+    ) -> None:
+        self._run, self._model, self._settings, self._dtype, self._team = run, model, settings, dtype, team
         keep_freed_memory()
-        self._accelerator = Accelerator(device_placement=False)
-        if self._accelerator.num_processes > 1:
-            raise UserError(
-                "Training runs in one process. Start it with `dejavla train`, without a launcher."
-            )
-        self._position = Position()
-        self._optimizer_state: dict[str, Tensor] = {}
-        if run.checkpoint.exists():
-            self._position, self._optimizer_state = load_checkpoint(run, model)
-            self._started -= self._position.seconds
-        self._saved_at = self._clock()
-        self._saving_took = 0.0
+        self._trainable = {name for name, weight in model.named_parameters() if weight.requires_grad}
+        self._checkpoints = Checkpoints(run, model, team)
+        self._position, self._stage_state = self._checkpoints.load()
+        self._sharded = place(model, settings, team, dtype)
 
     def train(self, stages: Sequence[Stage], steps: int | None) -> None:
-        """Run the stages that are left, and save the policy."""
-        position = self._position
-        with _deferred_interrupts() as self._interrupted:
+        """Run the stages that are left, and save the policy. Without `steps`, the clock decides."""
+        run, position = self._run, self._position
+        trackers = self._settings.track if self._team.leads else ()
+        with ExitStack() as stack:
+            with self._team.together():
+                done = position.earlier_updates + position.update
+                self._track = stack.enter_context(tracking(run, trackers, position.identity, done))
+            self._asked_to_stop = stack.enter_context(_deferred_interrupts())
+            self._started = time.monotonic() - position.seconds
+            self._saved_at, self._saving_took = self._tick(), 0.0
             while position.stage < len(stages):
                 stage = stages[position.stage]
                 updates = None if steps is None else math.ceil(steps * (stage.share / stages[-1].share))
-                with self._frozen():
-                    stage.begin()
+                self._between_updates(stage.begin)
                 self._fit(stage, updates, stage.share / sum(left.share for left in stages[position.stage :]))
                 if steps is None and 0 < position.update < _FEW_UPDATES:
                     say(f"The {stage.name} stage got only {position.update} updates. Give more --minutes.")
-                with self._frozen():
-                    stage.finish()
-                position.stage, position.update, self._optimizer_state = position.stage + 1, 0, {}
+                self._between_updates(stage.finish)
+                position.earlier_updates += position.update
+                position.stage, position.update = position.stage + 1, 0
                 if position.stage < len(stages):
                     self._save({})
-            write_metrics(self._run, position)
-            write_tensors(self._run.weights, dict(merged_weights(self._model, lambda tensor: tensor)))
-            self._run.checkpoint.unlink(missing_ok=True)
-        say(f"Trained in {self._clock() / 60:.1f} minutes.")
+            self._checkpoints.save_policy(position)
+            if self._team.leads:
+                remove_checkpoint(run)
+            say(f"Trained in {self._tick() / 60:.1f} minutes.")
 
     def _fit(self, stage: Stage, updates: int | None, share_of_rest: float) -> None:
         """Make `updates`, or else use a share of the time left, so that set-up costs all stages alike."""
         position, settings = self._position, self._settings
-        self._model.requires_grad_(False)
-        trained = nn.ModuleList(stage.trains).train()
-        weights = [weight.requires_grad_() for weight in trained.parameters() if weight in self._trainable]
+        weights = self._unfreeze(stage)
         if not weights:
             return
+        gradients = Gradients(list(weights.values()), self._team, self._dtype, self._sharded)
         optimizers = make_optimizers(stage.trains, settings, self._dtype)
-        restore_optimizers(optimizers, self._optimizer_state)
+        restore_optimizers(optimizers, weights, self._stage_state)
+        average = Average(weights, settings.average, self._stage_state)
+        self._stage_state = {}
 
         def progress_now(last_update_took: float) -> float:
             if updates is not None:
@@ -96,52 +99,63 @@ class Trainer:
                 60 * (settings.minutes or 0) - _SAVING_SECONDS - 2 * self._saving_took - 2 * last_update_took
             )
             length = share_of_rest * (end - position.stage_began)
-            return (self._clock() - position.stage_began) / length if length > 0 else 1.0
+            return (position.seconds - position.stage_began) / length if length > 0 else 1.0
 
         totals: list[Figures] = []
+        self._tick()
         progress = progress_now(0.0)
         with ThreadPoolExecutor(1) as loader, progress_bar() as bar:
             task = bar.add_task(stage.name, total=1)
             coming = loader.submit(self._draw, stage, position.update)
             while progress < 1:
-                began = self._clock()
+                began = position.seconds
                 seed, batch = coming.result()
                 coming = loader.submit(self._draw, stage, position.update + 1)
-                torch.manual_seed(seed)
-                with computing_in(self._dtype, self._model.device):
-                    figures = stage.figures(batch, progress)
-                self._accelerator.backward(sum(v for name, v in figures.items() if name.startswith("loss")))
-                figures["gradient_norm"] = self._accelerator.clip_grad_norm_(weights, settings.clip)
+                figures = gradients.compute(stage, batch, progress, seed)
+                totals.append(figures | {"gradient_norm": gradients.clip(settings.clip)})
                 for optimizer in optimizers:
                     for group in optimizer.param_groups:
                         group["lr"] = learning_rate(settings, progress)
                     optimizer.step()
                     optimizer.zero_grad()
-                totals.append({name: value.detach() for name, value in figures.items()})
                 position.update += 1
+                average.add(position.update)
+                now = self._tick()
                 if position.update == 1:  # The first one is slow, as it warms the kernels up.
-                    position.stage_began = self._clock()
+                    position.stage_began = now
 
-                before, progress = progress, min(progress_now(self._clock() - began), 1.0)
+                before, progress = progress, min(progress_now(now - began), 1.0)
                 if _crossed(before, progress, _LOGS):
                     row = self._log(
                         stage, totals, progress, _crossed(before, progress, _LOGS // _LOGS_PER_SCORE)
                     )
                     bar.update(task, completed=progress, description=_describe(row))
-                if self._interrupted.is_set() or self._clock() - self._saved_at > settings.save_every:
-                    self._save(optimizer_tensors(optimizers))
+                pause = settings.save_every or max(_SAVE_EVERY, self._saving_took / _SAVING_SHARE)
+                if self._stopping or now - self._saved_at > pause:
+                    self._save(optimizer_tensors(optimizers, weights) | average.tensors)
+        average.replace_weights()
+
+    def _unfreeze(self, stage: Stage) -> dict[str, nn.Parameter]:
+        """Leave only the stage's weights to train, and return them."""
+        parts = set(nn.ModuleList(stage.trains).train().parameters())
+        for name, weight in self._model.named_parameters():
+            weight.requires_grad_(weight in parts and name in self._trainable)
+        return {name: weight for name, weight in self._model.named_parameters() if weight.requires_grad}
 
     def _draw(self, stage: Stage, update: int) -> tuple[int, Any]:
         """An update's seed and batch depend on its number alone, so no random state needs saving."""
         random = np.random.default_rng([self._settings.seed, self._position.stage, update])
-        return int(random.integers(2**63)), send_to_device(stage.draw(random, update), self._model.device)
+        return int(random.integers(2**63)), send_to_device(stage.draw(random, update), self._team.device)
 
     def _log(self, stage: Stage, totals: list[Figures], progress: float, score: bool) -> dict[str, Any]:
-        means = {name: torch.stack([row[name] for row in totals]).float().mean().item() for name in totals[0]}
+        position, team = self._position, self._team
+        own = torch.stack([torch.stack([row[name] for row in totals]).mean() for name in totals[0]])
+        means = dict(zip(totals[0], (team.total(own) / team.size).tolist(), strict=True))
         totals.clear()
         if not all(map(math.isfinite, means.values())):
-            raise UserError(f"The {stage.name} stage diverged. Train again with a lower --learning-rate.")
-        row = {"stage": stage.name, "update": self._position.update, "seconds": round(self._clock(), 2)}
+            with team.together():
+                raise UserError(f"The {stage.name} stage diverged. Train again with a lower --learning-rate.")
+        row = {"stage": stage.name, "update": position.update, "seconds": round(position.seconds, 2)}
         row |= {"learning_rate": learning_rate(self._settings, progress), "train": means}
         if score and stage.held_out:
             with self._frozen():
@@ -149,30 +163,38 @@ class Trainer:
             nn.ModuleList(stage.trains).train()
         if score and not console.is_terminal:
             say(f"{progress:4.0%} {_describe(row)}")
-        self._position.metrics.append(row)
+        position.metrics.append(row)
+        self._track(row, position.earlier_updates + position.update)
         return row
 
-    def _save(self, optimizer_state: dict[str, Tensor]) -> None:
-        self._position.seconds = self._clock()
-        if not all(weight.isfinite().all() for weight in self._model.parameters()):
-            raise UserError("Training diverged. Train again with a lower --learning-rate.")
-        save_checkpoint(self._run, self._model, optimizer_state, self._position)
-        self._saved_at = self._clock()
-        self._saving_took = self._saved_at - self._position.seconds
-        if self._interrupted.is_set():
+    def _save(self, stage_state: dict[str, Tensor]) -> None:
+        began = self._tick()
+        self._checkpoints.save(stage_state, self._position)
+        self._saved_at = self._tick()
+        self._saving_took = self._saved_at - began
+        if self._stopping:
             command = ["dejavla", "train", *self._run.config.data, "--out", str(self._run.path), "--resume"]
             say(f"Stopped and saved. To go on: {shlex.join(command)}")
             raise KeyboardInterrupt
+
+    def _between_updates(self, work: Callable[[], None]) -> None:
+        """Every process does it, for its own corpus. The leader's banks and statistics then hold for all."""
+        with self._team.together(), self._frozen():
+            work()
+        self._team.copy_leaders(self._model.buffers())
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
         self._model.eval()
         torch.manual_seed(self._settings.seed)
-        with torch.no_grad(), computing_in(self._dtype, self._model.device):
+        with torch.no_grad(), computing_in(self._dtype, self._team.device):
             yield
 
-    def _clock(self) -> float:
-        return time.monotonic() - self._started
+    def _tick(self) -> float:
+        """Agree on the time, and on whether to stop, so that all processes decide alike."""
+        seconds, stopping = self._team.largest(time.monotonic() - self._started, self._asked_to_stop.is_set())
+        self._position.seconds, self._stopping = seconds, bool(stopping)
+        return seconds
 
 
 def learning_rate(settings: TrainSettings, progress: float) -> float:
@@ -197,8 +219,8 @@ def _deferred_interrupts() -> Iterator[threading.Event]:
     """Turn the first Ctrl-C or SIGTERM into a flag, so that an update is never saved half applied."""
     asked = threading.Event()
 
-    def handle(*_: object) -> None:
-        if asked.is_set():
+    def handle(number: int, _: object) -> None:
+        if asked.is_set() and number == signal.SIGINT:  # A launcher repeats a scheduler's SIGTERM.
             raise KeyboardInterrupt
         asked.set()
 

@@ -17,9 +17,10 @@ _ADAPTER, _ADAPTED = ".lora_", ".base_layer."  # In peft's names of weights.
 
 
 def choose_weights(model: Model, settings: TrainSettings) -> None:
-    """Weights that were built frozen stay so, though they may get adapters."""
+    """Weights that the model itself freezes stay so, though they may get adapters."""
     frozen = _named(model, settings.freeze, "--freeze")
-    trained = {w for w in model.parameters() if w.requires_grad and w not in frozen}
+    by_default = set(nn.ModuleList(model.backbone.frozen_parts()).parameters())
+    trained = {weight for weight in model.parameters() if weight.requires_grad} - frozen - by_default
     if settings.lora:
         trained -= {weight for part in _bulk(model.backbone) for weight in part.parameters()}
         trained -= set(_add_adapters(model, settings, frozen))
@@ -38,7 +39,10 @@ def is_adapter(name: str) -> bool:
 
 
 def merged_weights(model: nn.Module, whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, Tensor]]:
-    """The state of the same model without adapters, a tensor at a time. `whole` joins a sharded one."""
+    """The state of the same model without adapters, a tensor at a time. `whole` joins a sharded one.
+
+    Merging is done in place, which spares a copy of the weights and leaves the model unfit for use.
+    """
     for name, tensor in model.state_dict().items():
         if is_adapter(name):
             continue
@@ -46,8 +50,7 @@ def merged_weights(model: nn.Module, whole: Callable[[Tensor], Tensor]) -> Itera
         merged = whole(tensor)
         if adapted and kind == "weight":
             with torch.no_grad():
-                change = model.get_submodule(layer).get_delta_weight("default")  # type: ignore[operator]
-            merged = (merged + change).to(merged.dtype)
+                merged += model.get_submodule(layer).get_delta_weight("default")  # type: ignore[operator]
         yield name.replace(_ADAPTED, "."), merged
 
 
@@ -62,9 +65,9 @@ def _bulk(backbone: nn.Module) -> list[nn.Module]:
 
 def _add_adapters(model: Model, settings: TrainSettings, frozen: set[nn.Parameter]) -> list[nn.Parameter]:
     """Returns the weights of the layers that got one."""
-    streams = [part for part in model.backbone.modules() if isinstance(part, Stream)]
-    chosen = _named(model, settings.lora_parts, "--lora-parts") or set(nn.ModuleList(streams).parameters())
-    chosen -= frozen
+    streams = nn.ModuleList(part for part in model.backbone.modules() if isinstance(part, Stream))
+    trunk = set(streams.parameters()) - set((model.backbone.picture_encoder() or nn.Module()).parameters())
+    chosen = (_named(model, settings.lora_parts, "--lora-parts") or trunk) - frozen
     layers = {
         name: layer
         for name, layer in model.named_modules()

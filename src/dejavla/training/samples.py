@@ -1,6 +1,8 @@
 """Batches for the policy's stage."""
 
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from dejavla.backbones import Inputs
 from dejavla.methods.base import Sample
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.policy.model import Model
+from dejavla.training.pieces import Piece, Split, take
 
 
 class Sampler:
@@ -18,8 +21,22 @@ class Sampler:
 
     def sample(self, corpus: Corpus, rows: Rows, random: np.random.Generator | None = None) -> Sample:
         """The samples at these rows: as a controller would see them or, given `random`, perturbed."""
+        return self._sample(corpus, rows, self._recall(corpus, rows, random))
+
+    def split(
+        self, corpus: Corpus, rows: Rows, random: np.random.Generator, pieces: Sequence[Piece]
+    ) -> Sample | Split:
+        """Some pieces of that batch. Only what is perturbed is drawn whole, and it holds no pictures."""
+        if pieces[0].count == 1:
+            return self.sample(corpus, rows, random)
+        recalled = self._recall(corpus, rows, random)
+        return Split({p: self._sample(corpus, rows[p.rows], take(recalled, p.rows)) for p in pieces})
+
+    def _recall(self, corpus: Corpus, rows: Rows, random: np.random.Generator | None) -> dict[str, Any]:
+        return {method.name: method.recall(corpus, rows, random) for method in self._methods}
+
+    def _sample(self, corpus: Corpus, rows: Rows, recalled: dict[str, Any]) -> Sample:
         states = corpus.scaling.state.apply(corpus.states[rows])
-        recalled = {method.name: method.recall(corpus, rows, random) for method in self._methods}
         instructions = [self._model.layout.instructions[task] for task in corpus.tasks[corpus.episode[rows]]]
         text = self._model.prompt(instructions, states, recalled)
         inputs = Inputs(torch.from_numpy(corpus.frames(rows)), torch.from_numpy(states), text, recalled)

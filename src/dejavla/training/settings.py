@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
+from accelerate.utils import parse_flag_from_env
 from pydantic import Field, model_validator
 
 from dejavla.errors import UserError
@@ -10,6 +11,9 @@ from dejavla.policy.run import RunConfig
 from dejavla.policy.settings import PolicySettings
 from dejavla.schema import ActionKind
 from dejavla.settings import Count, Fraction, Positive, Settings, Weight
+
+# They leave the result alone, so a resumed run may change them.
+_CHANGEABLE = {"accumulate", "gradient_checkpointing", "fsdp", "save_every", "track"}
 
 
 class TrainSettings(PolicySettings):
@@ -22,7 +26,13 @@ class TrainSettings(PolicySettings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Fixes the initial weights, the split and the order of samples."""
     batch_size: Count = 64
-    """Observations in each update."""
+    """Observations in each update, over all processes."""
+    accumulate: Count = 1
+    """Each process takes its part of a batch in so many passes. The result is the same, in less memory."""
+    gradient_checkpointing: bool = False
+    """Work the trunk's activations out again in the backward pass, to save memory."""
+    fsdp: bool = Field(default_factory=lambda: parse_flag_from_env("ACCELERATE_USE_FSDP"))
+    """Under a launcher, give each process a shard of the large weights, not a copy."""
     draws: Count = 4
     """Noise draws for each observation."""
     optimizer: Literal["muon", "adamw"] = "muon"
@@ -35,6 +45,8 @@ class TrainSettings(PolicySettings):
     """Decoupled decay of weight matrices."""
     clip: Positive = 1.0
     """Largest gradient norm."""
+    average: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Keep a moving average of the weights with this decay, such as 0.999, and end each stage with it."""
     freeze: tuple[str, ...] = ()
     """Parts or weights that do not train, by name, as in backbone.reader or 'backbone.*.layers.0'."""
     lora: Count | None = None
@@ -51,8 +63,10 @@ class TrainSettings(PolicySettings):
     """Pairs of an action's name or number and its kind, where the inferred kind is wrong."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Precision of matrix products; auto is bfloat16 where the hardware has it."""
-    save_every: Positive = 60.0
-    """Seconds between checkpoints."""
+    save_every: Positive | None = None
+    """Seconds between checkpoints. By default 60, or more if saving would take over 5% of the time."""
+    track: tuple[Literal["tensorboard", "wandb"], ...] = ()
+    """Also log to these."""
 
     @model_validator(mode="after")
     def _one_limit(self) -> Self:
@@ -71,8 +85,8 @@ class TrainSettings(PolicySettings):
     def of_run(cls, config: RunConfig) -> Self:
         return cls.parse(config.policy.model_dump() | config.training)
 
-    def confirm(self, given: Mapping[str, Any]) -> None:
-        """Refuse given settings that differ from these."""
+    def resumed(self, given: Mapping[str, Any]) -> Self:
+        """Refuse given settings that would change the result, and take the others."""
         saved = self.model_dump()
         groups = {
             name: saved[name] | dict(value)
@@ -80,9 +94,11 @@ class TrainSettings(PolicySettings):
             if isinstance(getattr(self, name, None), Settings) and isinstance(value, Mapping)
         }
         limits = {"minutes": None, "steps": None} if given.keys() & {"minutes", "steps"} else {}
-        for name, value in self.parse({**saved, **limits, **given, **groups}).model_dump().items():
+        now = self.parse({**saved, **limits, **given, **groups})
+        for name, value in now.model_dump(exclude=_CHANGEABLE).items():
             if value != saved[name]:
                 raise UserError(
                     f"A resumed run keeps its settings, but {name} was {saved[name]!r} and is now "
                     f"{given.get(name)!r}. Leave the setting out, or start a new run."
                 )
+        return now

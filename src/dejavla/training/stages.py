@@ -1,30 +1,33 @@
 """A run's stages: the methods' own, then the policy's."""
 
+import copy
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from accelerate.utils import send_to_device
+from torch.utils.checkpoint import set_checkpoint_early_stop
 
 from dejavla.errors import UserError
-from dejavla.methods import BASELINE
 from dejavla.methods.base import Figures, Sample, Stage
 from dejavla.methods.corpus import Corpus
 from dejavla.policy.hardware import computing_in
 from dejavla.policy.model import Model
-from dejavla.policy.settings import PolicySettings
+from dejavla.training.pieces import Piece, Split
 from dejavla.training.samples import Sampler, rows_of_update
 from dejavla.training.settings import TrainSettings
 
 _SCORED_ROWS = 256
+_SCORED_BATCHES = 4  # Without gradients, so many fit in the memory and time of one.
 _EPOCHS = 20
 _FEWEST_STEPS, _MOST_STEPS = 2_000, 200_000
 _LARGEST_EARLY_SHARE = 0.9
 
 
 def make_stages(
-    model: Model, trained: Corpus, held_out: Corpus | None, settings: TrainSettings
+    model: Model, trained: Corpus, held_out: Corpus | None, settings: TrainSettings, pieces: Sequence[Piece]
 ) -> list[Stage]:
     early = [_scored(stage, held_out) for method in model.methods for stage in method.stages(trained)]
     early_share = sum(stage.share for stage in early)
@@ -39,19 +42,23 @@ def make_stages(
             for corpus in filter(None, (trained, held_out)):
                 method.prepare(corpus)
 
-    def draw(random: np.random.Generator, update: int) -> Sample:
+    def draw(random: np.random.Generator, update: int) -> Sample | Split:
         rows = rows_of_update(trained, update, settings.batch_size, settings.seed)
         for method in model.methods:
             rows = method.choose_rows(trained, rows, random)
-        return sampler.sample(trained, rows, random)
+        return sampler.split(trained, rows, random, pieces)
 
     def figures(sample: Sample, progress: float) -> Figures:
         return model.figures(sample, settings.draws, progress)
 
     def score(progress: float) -> Figures:
         assert held_out is not None
-        sample = sampler.sample(held_out, held_out.spread_rows(_SCORED_ROWS))
-        return figures(send_to_device(sample, model.device), progress)
+        rows = held_out.spread_rows(min(_SCORED_ROWS, _SCORED_BATCHES * settings.batch_size))
+        parts = np.array_split(
+            rows, -(-len(rows) // (_SCORED_BATCHES * settings.batch_size // pieces[0].count))
+        )
+        scores = [figures(send_to_device(sampler.sample(held_out, p), model.device), progress) for p in parts]
+        return {name: torch.stack([each[name] for each in scores]).float().mean() for name in scores[0]}
 
     policy = Stage(
         name="policy",
@@ -76,19 +83,19 @@ def default_steps(corpus: Corpus, settings: TrainSettings) -> int:
 
 
 def seconds_per_update(
-    corpus: Corpus, settings: TrainSettings, device: torch.device, dtype: torch.dtype
+    model: Model, corpus: Corpus, settings: TrainSettings, piece: Piece, dtype: torch.dtype
 ) -> float:
-    """A rough figure, from timing a throwaway backbone. Methods cannot run before their own stages."""
-    shape = set(PolicySettings.model_fields) - {"method", *settings.methods}
-    model = Model(
-        PolicySettings.parse(settings.model_dump(include=shape) | {"method": BASELINE}), corpus.layout
-    )
-    sample = Sampler(model).sample(corpus, rows_of_update(corpus, 0, settings.batch_size, 0))
-    model, sample = model.to(device), send_to_device(sample, device)
-    for _ in range(3):
+    """A rough figure, from timing the backbone alone. Methods cannot run before their own stages."""
+    bare = copy.copy(model)  # It shares the weights.
+    bare.methods, vars(bare)["gates"] = [], {}
+    sample = Sampler(bare).sample(corpus, rows_of_update(corpus, 0, len(piece), 0))
+    sample = send_to_device(sample, model.device)
+    for _ in range(2):
         began = time.monotonic()
-        with computing_in(dtype, device):
-            loss = model.figures(sample, settings.draws, 0.0)["loss_action"]
-        loss.backward()
+        with computing_in(dtype, model.device), set_checkpoint_early_stop(False):
+            loss = bare.figures(sample, settings.draws, 0.0)["loss_action"]
+        if loss.requires_grad:
+            loss.backward()
         loss.item()
-    return (time.monotonic() - began) * (1.4 + 0.6 * len(settings.methods))
+    model.zero_grad()
+    return (time.monotonic() - began) * settings.accumulate * (1.4 + 0.6 * len(settings.methods))

@@ -35,6 +35,12 @@ class Past(NamedTuple):
     seen: Tensor  # int64 [B]: how many of its frames the sample has seen.
     age: Tensor  # [B]: steps since the newest of them.
 
+    def take(self, rows: slice) -> "Past":
+        """Some of the samples, with only the sequences that they read."""
+        used, sequence = map(torch.from_numpy, np.unique(self.sequence[rows].numpy(), return_inverse=True))
+        shared = self.frames[used], self.steps[used], self.times[used], self.tasks[used]
+        return Past(*shared, sequence, self.seen[rows], self.age[rows])
+
 
 class Recollection(NamedTuple):
     """Histories that have been encoded."""
