@@ -1,5 +1,5 @@
 #!/bin/sh
-# Build an environment in DIR that holds LeRobot, the peer against which written datasets are checked.
+# Build an environment in DIR that holds LeRobot, the peer against which datasets and actions are checked.
 # Afterwards: DEJAVLA_PEER_PYTHON=DIR/bin/python pytest tests/peer
 set -eu
 
@@ -22,7 +22,7 @@ else
     exit 1
 fi
 
-# LeRobot's dataset extra without torchcodec, which needs FFmpeg's libraries on the system.
+# LeRobot with its SmolVLA, and its dataset extra without torchcodec, which needs FFmpeg's libraries on the system.
 "$dir/bin/python" -m pip install --quiet --no-compile --root-user-action ignore \
-    "lerobot[av-dep]==0.7.1" "datasets>=4.8,<6" "pandas>=2.2.3,<3.2" "pyarrow>=21,<30" "jsonlines>=4,<5"
-"$dir/bin/python" -c "import lerobot.datasets.lerobot_dataset"
+    "lerobot[av-dep,smolvla]==0.7.1" "datasets>=4.8,<6" "pandas>=2.2.3,<3.2" "pyarrow>=21,<30" "jsonlines>=4,<5"
+"$dir/bin/python" -c "import lerobot.datasets.lerobot_dataset, lerobot.policies.smolvla.modeling_smolvla"

@@ -30,6 +30,7 @@ class Layout:
     chunk: int
     labels: tuple[str, ...] = ()  # Those of the data's segments.
     framing: Framing = "stretch"
+    border: float = 0.0  # The grey level of what a framing adds, where pictures are not cached.
     # The folder that `Backbone.save_files` wrote. If it is set, weights are about to be loaded, so a backbone
     # builds itself from these files alone and may leave its parameters on the meta device.
     files: Path | None = None
@@ -64,6 +65,8 @@ class Backbone(nn.Module, ABC):
     predicts: ClassVar[Literal["clean", "velocity"]] = "clean"
     # Its trunk has been trained already: what methods add enters through gates, and it understands any text.
     pretrained: ClassVar[bool] = False
+    default_origin: ClassVar[str | None] = None  # What a training starts from, unless it is told otherwise.
+    normalisation: ClassVar[str | None] = None  # LeRobot's name of the scaling that its weights are used to.
     action_parts: ClassVar[tuple[str, ...]]  # The attributes whose weights turn noisy actions into estimates.
     action_width: int  # Of its noise: A, or more if it pads the actions.
     word_head: nn.Module | None  # The context's residual stream [..., W] to logits, if it has a vocabulary.
@@ -78,6 +81,9 @@ class Backbone(nn.Module, ABC):
 
     def save_files(self, folder: Path) -> None:
         """Write all but the weights that it needs in order to be built again without a network."""
+
+    def hold_in(self, dtype: torch.dtype) -> None:
+        """For inference in `dtype`: convert its large weights once, if that saves doing so at every call."""
 
     def frozen_parts(self) -> Sequence[nn.Module]:
         """What its own settings keep from training."""

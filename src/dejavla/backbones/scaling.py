@@ -84,18 +84,19 @@ class Scaling:
 
     def scale_chunk(self, actions: Floats, state: Floats) -> Floats:
         """Actions [..., H, A] from the present step on, given the present state [..., S]."""
-        return self.chunk.apply(actions - self._base(state))
+        return self.chunk.apply(actions - self.base(state))
 
     def scale_past(self, actions: Floats, valid: NDArray[np.bool_], state: Floats) -> Floats:
         """The latest actions [..., H, A], oldest first. Those not `valid` [..., H] become zero."""
-        return self.past.apply(actions - self._base(state)) * valid[..., None]
+        return self.past.apply(actions - self.base(state)) * valid[..., None]
 
     def restore_chunk(self, scaled: Floats, state: Floats) -> Floats:
         """The inverse of `scale_chunk`, kept within the demonstrated range plus a margin."""
         margin = _MARGIN * (self.high - self.low)
-        return (self.chunk.undo(scaled) + self._base(state)).clip(self.low - margin, self.high + margin)
+        return (self.chunk.undo(scaled) + self.base(state)).clip(self.low - margin, self.high + margin)
 
-    def _base(self, state: Floats) -> Floats:
+    def base(self, state: Floats) -> Floats:
+        """What actions are taken relative to, [..., 1, A]."""
         return np.where(self.anchors >= 0, state[..., self.anchors], np.float32(0))[..., None, :]
 
     def to_json(self) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Controller:
 
     def step(self, observation: Observation) -> Floats:
         """The action [A] for this control step. Call it once per step."""
-        check_keys(observation, self.profile.robot)
+        check_keys(observation, self.profile)
         now = self._clock(observation, default=0 if self._now is None else self._now + 1)
         executed = self._executed(observation, now)
         if now >= self._replan_at:
@@ -98,7 +98,7 @@ class Controller:
 
     def _arrive(self, observation: Observation) -> tuple[int, Floats]:
         """The step of a caller that executes chunks itself, and the actions that led there."""
-        check_keys(observation, self.profile.robot)
+        check_keys(observation, self.profile)
         if self.profile.has_state and self._now is not None and "step" not in observation:
             raise UserError(
                 'This policy remembers, so predict needs the control step: add observation["step"] = step.'

@@ -28,14 +28,18 @@ def check_actions(actions: Floats) -> None:
         )
 
 
-def check_keys(observation: Any, robot: Robot) -> None:
+def check_keys(observation: Any, profile: Profile) -> None:
     """Check the camera names too, without reading a picture."""
+    robot = profile.robot
     if not isinstance(observation, Mapping) or "state" not in observation:
         raise UserError('An observation is a mapping such as {"images": {name: picture}, "state": state}.')
     images = observation.get("images", {})
     if not isinstance(images, Mapping):
         raise UserError(f'"images" must map each of the cameras {list(robot.cameras)} to its picture.')
     given = list(images)
+    # Beside a name that it does not know, a missing camera is more likely misspelt than left out.
+    if profile.cameras_optional and given and set(given) <= set(robot.cameras):
+        return
     if missing := [camera for camera in robot.cameras if camera not in given]:
         raise UserError(
             f"The policy expects the cameras {list(robot.cameras)} and got {given}. "
@@ -78,7 +82,7 @@ def read_state(state: Any, robot: Robot) -> Floats:
 def read_pictures(images: Mapping[str, Any], profile: Profile) -> dict[str, Picture]:
     """Copies, in the order of training. Stretching is done here, so that they travel small."""
     pictures = {}
-    for camera in profile.robot.cameras:
+    for camera in filter(set(images).__contains__, profile.robot.cameras):
         picture = np.asarray(images[camera])
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
             raise UserError(

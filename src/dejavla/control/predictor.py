@@ -21,6 +21,7 @@ class Profile:
     noise_width: int
     has_state: bool
     strides: tuple[int, ...]  # Memory reads pictures at the multiples of each.
+    cameras_optional: bool = False  # As with LeRobot's checkpoints, some cameras may be left out.
 
 
 class Report(NamedTuple):

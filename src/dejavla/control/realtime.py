@@ -43,7 +43,7 @@ class RealtimeController(Controller):
 
     def step(self, observation: Observation) -> Floats:
         """The action [A] for this control step. Only the first call waits, having nothing to hold on to."""
-        check_keys(observation, self.profile.robot)
+        check_keys(observation, self.profile)
         told = observation.get("step", self._ticks)
         if str(told) != str(self._ticks):
             raise UserError(

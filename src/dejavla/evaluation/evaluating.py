@@ -11,6 +11,7 @@ from dejavla.evaluation.offline import score_on_data
 from dejavla.evaluation.saving import evaluation_name, save_evaluation
 from dejavla.evaluation.simulated import score_in_env
 from dejavla.policy import Run, load
+from dejavla.policy.opening import open_policy
 
 _EPISODES_PER_TASK = 20
 
@@ -38,7 +39,9 @@ def evaluate(
         raise UserError(f"seed must be from 0 to 2**63 - 1, got {seed}.")
     if videos < 0:
         raise UserError(f"videos must be 0 or more, got {videos}.")
-    folder = Run(run)
+    folder = open_policy(run)
+    if not isinstance(folder, Run):
+        videos = 0
     settings: dict[str, Any]
     if env is not None and data is None:
         episodes = episodes or _EPISODES_PER_TASK
@@ -58,6 +61,8 @@ def evaluate(
     else:
         raise UserError("Give exactly one of env (a simulated suite) and data (a dataset).")
 
+    if not isinstance(folder, Run):  # Another program's checkpoint is only read.
+        return result
     name = evaluation_name(subject, seed, settings | {"episodes": episodes})
     try:
         save_evaluation(folder.evaluations, name, {"kind": kind, **settings, **result}, clips)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dejavla.console import progress_bar
+from dejavla.console import progress_bar, say
 from dejavla.data import cache_frames, open_dataset
 from dejavla.errors import UserError
 from dejavla.policy import Controller, Policy
@@ -27,7 +27,9 @@ def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed
     dataset, robot = open_dataset(source), policy.robot
     if not set(robot.cameras) <= set(dataset.cameras):
         raise UserError(f"The policy expects the cameras {robot.cameras}; {source} has {dataset.cameras}.")
-    if not math.isclose(dataset.fps, robot.fps, rel_tol=0.01):
+    if policy.config.is_foreign:
+        say("A LeRobot checkpoint does not say what it was trained on, so every episode is scored.")
+    elif not math.isclose(dataset.fps, robot.fps, rel_tol=0.01):
         raise UserError(
             f"The policy acts at {robot.fps:g} fps, and {source} was recorded at {dataset.fps:g}."
         )

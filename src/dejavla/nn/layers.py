@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.overrides import wrap_torch_function
 
 _ROTARY_BASE = 10_000.0
-_FEW_QUERIES = 64
 
 
 def mlp(inputs: int, hidden: int, outputs: int, *, start_at_zero: bool = False) -> nn.Sequential:
@@ -24,7 +23,10 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
 
 def sinusoids(values: Tensor, width: int, shortest: float, longest: float) -> Tensor:
     """Embed values [...] as [..., width]: sines, then cosines, of periods spaced geometrically."""
-    periods = shortest * (longest / shortest) ** torch.linspace(0, 1, width // 2, device=values.device)
+    dtype = torch.promote_types(values.dtype, torch.float32)
+    periods = shortest * (longest / shortest) ** torch.linspace(
+        0, 1, width // 2, dtype=dtype, device=values.device
+    )
     angles = values[..., None] * (2 * math.pi / periods)
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
@@ -56,17 +58,16 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Te
     """Attention of query [B, heads, Q, D] over key and value [B, key heads, K, D].
 
     `mask` is bool, broadcasts to [B, heads, Q, K], and leaves every query at least one key. If consecutive
-    heads share their keys, it is [B or 1, 1, Q, K].
+    heads share their keys, it is [B or 1, 1, Q or 1, K].
     """
     batch, heads, count, size = query.shape
     sharing = heads // key.shape[1]
     if sharing > 1:  # They become further queries of one head, so that no key is copied.
         query = query.reshape(batch, -1, sharing * count, size)
-        mask = None if mask is None else mask.repeat(1, 1, sharing, 1)
+        mask = mask if mask is None or mask.shape[2] == 1 else mask.repeat(1, 1, sharing, 1)
     # On short bf16 sequences the fused CPU kernel trains about five times slower than plain products.
-    # The fused GPU kernels divide their work by queries, so a chunk's few would leave most of the card idle.
-    is_cpu = query.device.type == "cpu"
-    if query.requires_grad if is_cpu else sharing > 1 and batch * count <= _FEW_QUERIES:
+    # A GPU's fused kernels share out their work by heads and queries, and here would leave most of it idle.
+    if query.requires_grad if query.device.type == "cpu" else sharing > 1:
         scores = (query * size**-0.5) @ key.mT
         if mask is not None:
             scores = scores + torch.where(mask, 0.0, -math.inf).to(scores.dtype)

@@ -146,7 +146,7 @@ class Stream(nn.Module):
     ) -> None:
         super().__init__()
         self.geometry, self.style = geometry, style
-        self.width = width
+        self.width, self.hidden = width, hidden
         self.output = output
         self.recompute = False  # In training, keep only each layer's input and work the rest out again.
         count = geometry.layers // style.stride

@@ -196,12 +196,22 @@ def causal_mask(spans: int, length: int, device: torch.device) -> Tensor:
 
 
 def _mask(block: Block, sources: Sequence[KeyValues], *, ends_with_itself: bool) -> Tensor | None:
-    """bool [B or 1, 1, G*T, keys of all sources], or None where everything is visible."""
+    """bool [B or 1, 1, G*T or 1, keys of all sources], or None where everything is visible."""
     within = block.mask if ends_with_itself else None
     if within is None and all(source.valid is None and source.groups == 1 for source in sources):
         return None
     batch, groups, length, _ = block.tokens.shape
     device = block.tokens.device
+    if within is None and all(source.groups == 1 for source in sources):  # All queries see the same.
+        everything = [torch.ones(batch, each.length, dtype=torch.bool, device=device) for each in sources]
+        seen = torch.cat(
+            [
+                whole if each.valid is None else each.valid.expand_as(whole)
+                for each, whole in zip(sources, everything, strict=True)
+            ],
+            dim=1,
+        )[:, None, None]
+        return seen | ~seen.any(dim=-1, keepdim=True) if ends_with_itself else seen
     rows = batch if any(source.valid is not None for source in sources) else 1
     query_group = torch.arange(groups * length, device=device)[:, None] // length
     parts = []

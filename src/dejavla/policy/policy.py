@@ -1,9 +1,10 @@
 """A trained policy, shared by any number of episodes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,11 @@ from dejavla.backbones.scaling import Scaling
 from dejavla.control import Controller, Profile, RealtimeController
 from dejavla.control.observation import check_instruction, check_seed
 from dejavla.errors import UserError
+from dejavla.policy.foreign import Checkpoint
+from dejavla.policy.graphs import speed_up
 from dejavla.policy.hardware import pick_device, pick_dtype
 from dejavla.policy.model import Model
+from dejavla.policy.opening import open_policy
 from dejavla.policy.predictor import LocalPredictor
 from dejavla.policy.run import Run, RunConfig
 from dejavla.policy.sampling import Query, Sampled, sample_together
@@ -93,6 +97,7 @@ class Policy:
             noise_width=self.model.widths[0],
             has_state=self.has_state,
             strides=self._strides,
+            cameras_optional=self.config.is_foreign,
         )
 
     def start(
@@ -117,17 +122,38 @@ class Policy:
 
 
 def load(
-    run: str | Path, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None
+    run: str | Path,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    *,
+    compile: bool = False,
+    options: Mapping[str, Any] | None = None,
 ) -> Policy:
-    """Open a run's folder. By default it runs on a GPU when there is one, in float32."""
-    folder = Run(run)
-    config = folder.config
-    # Building the model draws initial weights, which must not move the caller's random state.
-    with torch.random.fork_rng(devices=[]):
-        model = Model(config.policy, replace(config.layout, files=folder.backbone_files))
-    folder.load_weights(model)
-    scaling = folder.scaling()
+    """Open a run or a LeRobot checkpoint, by folder or hub id. By default it runs in float32, on a GPU if
+    there is one.
+
+    `compile` spends the first chunk on `torch.compile`. `options` say what a checkpoint does not record.
+    """
+    saved, hardware, precision = (
+        open_policy(run, options),
+        pick_device(device),
+        pick_dtype(dtype or "float32"),
+    )
+    model, scaling = restore(saved, precision), saved.scaling()
     for method in model.methods:
         method.check(scaling)
-    model.to(pick_device(device)).eval().requires_grad_(False)
-    return Policy(config, model, scaling, pick_dtype(dtype or "float32"))
+    model.to(hardware).eval().requires_grad_(False)
+    speed_up(model, compile=compile)
+    return Policy(saved.config, model, scaling, precision)
+
+
+def restore(saved: Run | Checkpoint, dtype: torch.dtype = torch.float32) -> Model:
+    """The saved model, on the CPU."""
+    config = saved.config
+    border = 255 * saved.options.image_pad_value if isinstance(saved, Checkpoint) else 0
+    # Building the model draws initial weights, which must not move the caller's random state.
+    with torch.random.fork_rng(devices=[]):
+        model = Model(config.policy, replace(config.layout, files=saved.backbone_files, border=border))
+    model.backbone.hold_in(dtype)
+    saved.load_weights(model)
+    return model

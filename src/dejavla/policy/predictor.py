@@ -88,15 +88,16 @@ class LocalPredictor:
         """Take an instruction, unless the backbone cannot read it, and give the nearest training task."""
         self._model.backbone.tokenize([instruction])
         self._instruction = instruction
-        return nearest_instruction(instruction, self._layout.instructions)
+        known = self._layout.instructions
+        return nearest_instruction(instruction, known) if known else 0
 
     def _take_in(self, report: Report) -> tuple[Moment, torch.Tensor | None]:
         """Bring memory up to the report. Also gives its pictures [1, V, ...] unrounded, if they have been."""
-        size, framing = self._layout.image_size, self._layout.framing
-        squares = np.stack([make_square(picture, size, framing) for picture in report.pictures.values()])
+        framing = self._layout.image_size, self._layout.framing, self._layout.border
+        squares = np.stack([make_square(picture, *framing) for picture in report.pictures.values()])
         images, unrounded = torch.from_numpy(squares).to(self._device), None
         if images.is_floating_point():
-            images, unrounded = images.round().byte(), images[None]
+            images, unrounded = images.round().clamp(min=0).byte(), images[None]
         moment = Moment(step=report.step, state=report.state, images=images)
         is_new, self._seen = report.step != self._seen, report.step
         with torch.inference_mode(), computing_in(self._dtype, self._device):

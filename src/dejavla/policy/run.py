@@ -1,13 +1,13 @@
 """A run's folder."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from dejavla import files
 from dejavla.backbones import BACKBONES, Layout
 from dejavla.backbones.scaling import Scaling
-from dejavla.errors import UserError
+from dejavla.errors import UserError, reading
 from dejavla.policy.settings import PolicySettings
 from dejavla.schema import Robot
-from dejavla.settings import Count, Settings
+from dejavla.settings import Count, Settings, explain
 
 FORMAT_VERSION = 1
 
@@ -34,6 +34,11 @@ class RunConfig(Settings):
     data: tuple[str, ...]
     trained: tuple[str, ...]  # Fingerprints of episodes.
     held_out: tuple[str, ...]
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it describes another program's checkpoint, which records no data, rate or action kinds."""
+        return not self.training
 
     @property
     def layout(self) -> Layout:
@@ -70,7 +75,7 @@ class Run:
             raise UserError(
                 f"{self.path} is not a run: it has no config.json. Give the --out of `dejavla train`."
             )
-        with _reading(self.config_file):
+        with reading(self.config_file):
             saved = json.loads(self.config_file.read_bytes())
             version = saved.get("dejavla_format")
         if version is None:
@@ -79,8 +84,11 @@ class Run:
             raise UserError(
                 f"{self.path} has format {version}; this release reads {FORMAT_VERSION}. Upgrade."
             )
-        with _reading(self.config_file):
-            return RunConfig.parse(saved)
+        with reading(self.config_file):
+            try:
+                return RunConfig.model_validate(saved)
+            except ValidationError as error:
+                raise ValueError(explain(error)) from None
 
     def create(self, config: RunConfig, scaling: Scaling) -> None:
         files.write_json(self.config_file, config.to_json())
@@ -89,7 +97,7 @@ class Run:
 
     def scaling(self) -> Scaling:
         robot, chunk = self.config.robot, self.config.policy.chunk
-        with _reading(self.statistics):
+        with reading(self.statistics):
             saved = json.loads(self.statistics.read_bytes())
             if missing := [part.name for part in fields(Scaling) if part.name not in saved]:
                 raise ValueError(f"it has no {missing}, only {sorted(saved)}")
@@ -103,17 +111,6 @@ class Run:
         load_strictly(model, read_tensors(self.weights)[0], self.weights)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise UserError(f"{path} is missing. Copy the run's whole folder, or train it again.") from None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"{path} is damaged ({cause}). Restore it from a copy.") from None
-
-
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
     """Save atomically, with JSON `notes` in the same file."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
@@ -125,7 +122,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) 
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    with _reading(path), safe_open(path, "pt") as saved:
+    with reading(path, SafetensorError), safe_open(path, "pt") as saved:
         names = saved.keys()
         notes = json.loads((saved.metadata() or {}).get("notes", "null"))
         return {name: saved.get_tensor(name) for name in names}, notes
@@ -136,8 +133,10 @@ def load_strictly(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
             raise UserError(f"{path} is damaged: {name} is not finite. Restore it from a copy.")
+    empty = {name: weight.dtype for name, weight in model.named_parameters() if weight.is_meta}
+    tensors = {name: tensor.to(empty.get(name, tensor.dtype)) for name, tensor in tensors.items()}
     try:
-        model.load_state_dict(tensors, assign=any(weight.is_meta for weight in model.parameters()))
+        model.load_state_dict(tensors, assign=bool(empty))
     except RuntimeError as error:
         faults = " ".join(str(error).split()[5:])
         raise UserError(f"{path} does not fit the run's config.json. {faults[:1500]}") from None

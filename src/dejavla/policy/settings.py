@@ -45,9 +45,10 @@ class _Core(Settings):
         backbone = BACKBONES.get(str(values.get("backbone"))) if isinstance(values, Mapping) else None
         if backbone is None:
             return values
-        return {name: value for name, value in backbone.defaults.items() if name in cls.model_fields} | {
-            **values
-        }
+        defaults = {name: value for name, value in backbone.defaults.items() if name in cls.model_fields}
+        if "execute" in defaults and isinstance(values.get("chunk"), int):
+            defaults["execute"] = max(min(defaults["execute"], values["chunk"]), 1)
+        return {**defaults, **values}
 
     @model_validator(mode="after")
     def _check(self) -> Self:

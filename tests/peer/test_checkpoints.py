@@ -1,0 +1,37 @@
+"""Checkpoints that LeRobot builds and saves give the actions here that they give there."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from recorded import recorded_cases
+
+import dejavla
+
+PEER_PYTHON = os.environ.get("DEJAVLA_PEER_PYTHON", "")
+pytestmark = pytest.mark.skipif(
+    not PEER_PYTHON, reason="DEJAVLA_PEER_PYTHON does not name an interpreter with LeRobot"
+)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lerobot")
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hub")}
+    script = Path(__file__).with_name("save_with_lerobot.py")
+    subprocess.run([PEER_PYTHON, script, folder], env=os.environ | offline, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["smolvla", "smolvla-marked", "smolvla-shallow", "pi05", "pi05-relative"])
+def test_actions_equal_lerobots_from_raw_pictures_to_raw_units(saved, name):
+    policy = dejavla.load(saved / name, device="cpu")
+    assert policy.cameras == ("top", "wrist", "side")
+    for observation, case in recorded_cases(saved / f"{name}.npz"):
+        task = str(case["task"])
+        state = policy.scaling.state.apply(observation["state"])[None]
+        assert policy.model.prompt([task], state, {})[0].tolist() == case["tokens"].tolist()
+        actions = policy.start(task).predict(observation, noise=case["noise"])
+        np.testing.assert_allclose(actions, case["actions"], atol=1e-3, rtol=0)
