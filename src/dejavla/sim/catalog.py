@@ -18,6 +18,11 @@ SUITES = {
     "elbow-mt10": "dejavla.sim.meta_world.arms:ELBOW_MT10",
     "scara-mt10": "dejavla.sim.meta_world.arms:SCARA_MT10",
     "memory": "dejavla.sim.memory:SUITE",
+    "libero-spatial": "dejavla.sim.libero:SPATIAL",
+    "libero-object": "dejavla.sim.libero:OBJECT",
+    "libero-goal": "dejavla.sim.libero:GOAL",
+    "libero-10": "dejavla.sim.libero:LONG",
+    "libero-90": "dejavla.sim.libero:NINETY",
 }
 
 

@@ -18,30 +18,37 @@ _SPARE_GEOMS = 256  # Room in a scene for what is drawn beside geoms and sites, 
 
 
 def render(
-    model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int, rig: Rig | None = None
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    camera: str,
+    size: int,
+    rig: Rig | None = None,
+    as_robosuite: bool = False,
 ) -> Picture:
     """What `camera` sees, [size, size, 3], with the poses that MuJoCo last computed in `data`.
 
     Poses and colours may change between calls. Meshes and textures are uploaded once for each model.
     A `rig` is a second model of plain shapes, which joins the picture and supplies its camera and lights.
+    `as_robosuite` pays for shadows, reflections and multisampling, and hides geom group 0, for collisions.
     """
     _opengl().make_current()
-    return _painter(model).paint(model, data, camera, size, rig)
+    return _painter(model, as_robosuite).paint(model, data, camera, size, rig)
 
 
 class _Painter:
     """One model's meshes, textures and frame buffer."""
 
-    def __init__(self, model: mujoco.MjModel) -> None:
-        # By default MuJoCo allocates a shadow map and a large multisampled buffer, and pays for both.
-        model.vis.quality.shadowsize = 0
-        model.vis.quality.offsamples = 0
+    def __init__(self, model: mujoco.MjModel, as_robosuite: bool) -> None:
+        if not as_robosuite:
+            # By default MuJoCo allocates a shadow map and a large multisampled buffer, and pays for both.
+            model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
         model.vis.global_.offwidth = model.vis.global_.offheight = 1
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + model.nsite + _SPARE_GEOMS)
-        self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
-        self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = as_robosuite
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = as_robosuite
         self._options = mujoco.MjvOption()
+        self._options.geomgroup[0] = not as_robosuite
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
 
@@ -67,13 +74,13 @@ class _Painter:
 _painters: dict[weakref.ref[mujoco.MjModel], _Painter] = {}
 
 
-def _painter(model: mujoco.MjModel) -> _Painter:
+def _painter(model: mujoco.MjModel, as_robosuite: bool) -> _Painter:
     key = weakref.ref(model)
     if key not in _painters:
         # Textures are large. Those of discarded models go here, where their OpenGL context is current.
         for discarded in [other for other in _painters if other() is None]:
             del _painters[discarded]
-        _painters[key] = _Painter(model)
+        _painters[key] = _Painter(model, as_robosuite)
     return _painters[key]
 
 
