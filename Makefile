@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint opengl
+.PHONY: demo test test-libero lint opengl
 
 demo: $(READY) opengl
 	$(BIN)/dejavla demo --out runs/demo --overwrite
 
 test: $(READY) opengl
 	$(BIN)/pytest -q
+
+# Apart from the other tests, since LIBERO takes 1.5 GB.
+test-libero: $(READY) opengl
+	[ -d .venv/libero ] || tests/sim/install_libero.sh $(BIN)/python .venv/libero
+	PYTHONPATH=$(CURDIR)/.venv/libero $(BIN)/pytest -q tests/sim/test_libero.py
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -24,5 +24,6 @@ Options = Annotated[
 
 DATA_HELP = "A LeRobot folder or a hub dataset id."
 SUITE_HELP = (
-    "metaworld-mt10, metaworld-mt50 or memory; SUITE/TASK for one task; or several, joined by commas."
+    "metaworld-mt10, metaworld-mt50, elbow-mt10, scara-mt10, memory, or libero-spatial, -object, -goal, -10 "
+    "or -90; SUITE/TASK for one task; or several, joined by commas."
 )
