@@ -40,6 +40,8 @@ def collect(
     """
     if episodes < 1 or image_size < 1:
         raise UserError(f"episodes and image_size must be at least 1, got {episodes} and {image_size}.")
+    if "perturb" in (options or {}):
+        raise UserError("Perturbations test what training never saw, so they are for `dejavla eval` only.")
     tasks = find_tasks(suite)
     options = {"image_size": image_size, **(options or {})}
     robot = _common_robot(tasks, options)

@@ -176,3 +176,13 @@ def test_a_chunk_long_enough_to_carry_a_cue_is_refused_on_memory_tasks():
     assert fitting_options(policy, task, {}, 16) == {"image_size": 24}
     with pytest.raises(UserError, match=r"allows 16 .* 17"):
         fitting_options(policy, task, {}, 17)
+
+
+def test_mt50_is_also_scored_as_the_mean_of_its_four_groups():
+    trials = [Trial(task=task, episode=0, seed=0, options={}) for task in find_tasks("metaworld-mt50")]
+    rollouts = [Rollout(trial=trial, success=trial.task.name != "stick-pull") for trial in trials]
+    result = summarise(rollouts)
+    sizes = {name: group["episodes"] for name, group in result["groups"].items()}
+    assert sizes == {"easy": 28, "medium": 11, "hard": 6, "very_hard": 5}
+    assert (result["success"], result["group_mean"]) == pytest.approx((0.98, 0.95))
+    assert "group_mean" not in summarise(rollouts[1:])

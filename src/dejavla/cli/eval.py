@@ -25,6 +25,9 @@ class Command:
     """Episodes of each task. With --data, only those that the run did not train on count."""
     seed: int = 0
     """Chooses the layouts and the policy's noise."""
+    perturb: Annotated[DisallowNone[str | None], arg(metavar="KINDS", help_behavior_hint="")] = None
+    """camera, robot, language, light, background, noise or layout; several, joined by commas; or mixed, for
+    one in each episode. KIND=2 doubles its strength."""
     videos: int = 1
     """Episodes filmed for each task. If they all succeed, the first failure is filmed too."""
     execute: Annotated[DisallowNone[int | None], arg(help_behavior_hint="(default: the policy's)")] = None

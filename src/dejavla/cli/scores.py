@@ -6,7 +6,15 @@ from typing import Any
 from rich.console import RenderableType, group
 
 from dejavla.cli.output import plain, table
-from dejavla.evaluation.html.wording import counted, error_rows, failures, interval, number, percent
+from dejavla.evaluation.html.wording import (
+    counted,
+    error_rows,
+    failures,
+    group_scores,
+    interval,
+    number,
+    percent,
+)
 
 
 @group()
@@ -22,6 +30,8 @@ def describe_success(result: Mapping[str, Any]) -> Iterator[RenderableType]:
         f"{counted(result['episodes'], 'episode')} (95% interval {interval(result)}).",
         "bold",
     )
+    if "groups" in result:
+        yield plain(group_scores(result), "bold")
     if result["errors"]:
         yield plain(f"Not scored: {counted(result['errors'], 'episode')} in which the simulator crashed.")
 

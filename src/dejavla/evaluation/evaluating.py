@@ -24,6 +24,7 @@ def evaluate(
     episodes: int | None = None,
     seed: int = 0,
     device: str | None = None,
+    perturb: str | None = None,
     videos: int = 1,
     options: Mapping[str, Any] | None = None,
     execute: int | None = None,
@@ -31,7 +32,7 @@ def evaluate(
     """Score `run` in the suite `env` or on the dataset `data`, save the result and update the report.
 
     With `env`, `episodes` and `videos` count per task, `options` go to each environment, and `execute`
-    is the number of actions that are run from each chunk.
+    is the number of actions that are run from each chunk. `perturb` is as in `camera,light=0.5`.
     """
     if episodes is not None and episodes < 1:
         raise UserError(f"episodes must be at least 1, got {episodes}.")
@@ -42,6 +43,8 @@ def evaluate(
     folder = open_policy(run)
     if not isinstance(folder, Run):
         videos = 0
+    if perturb is not None:
+        options = {**(options or {}), "perturb": perturb}
     settings: dict[str, Any]
     if env is not None and data is None:
         episodes = episodes or _EPISODES_PER_TASK
@@ -53,7 +56,7 @@ def evaluate(
     elif data is not None and env is None:
         if options or execute is not None:
             raise UserError(
-                "options and execute apply to simulators only. Leave them out when scoring on data."
+                "perturb, options and execute apply to simulators only. Leave them out when scoring on data."
             )
         result, clips = score_on_data(load(folder.path, device=device), data, episodes, seed), None
         kind, subject = "data", str(Path(data).resolve() if Path(data).exists() else data)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from scipy.stats import binomtest
@@ -9,6 +10,7 @@ from scipy.stats import binomtest
 from dejavla.console import say
 from dejavla.errors import UserError
 from dejavla.evaluation.rollouts import Rollout
+from dejavla.sim.catalog import find_tasks
 
 
 def summarise(rollouts: Sequence[Rollout]) -> dict[str, Any]:
@@ -27,7 +29,7 @@ def summarise(rollouts: Sequence[Rollout]) -> dict[str, Any]:
         | {"failures": dict(Counter(each.failure for each in group if each.failure))}
         for task, group in by_task(rollouts).items()
     }
-    return _success_rate(rollouts) | {"tasks": tasks}
+    return _success_rate(rollouts) | {"tasks": tasks} | _by_group(rollouts)
 
 
 def by_task(rollouts: Sequence[Rollout]) -> dict[str, list[Rollout]]:
@@ -42,6 +44,19 @@ def by_task(rollouts: Sequence[Rollout]) -> dict[str, list[Rollout]]:
 def wilson_interval(successes: int, episodes: int) -> list[float]:
     """The 95% interval, [low, high]. Unlike the normal one, it has a width at 0% and at 100%."""
     return [float(end) for end in binomtest(successes, episodes).proportion_ci(0.95, method="wilson")]
+
+
+def _by_group(rollouts: Sequence[Rollout]) -> dict[str, Any]:
+    """Each group's rate and their plain mean, if every task of a suite with groups was scored."""
+    first = rollouts[0].trial.task
+    scored = {rollout.trial.task for rollout in rollouts if rollout.error is None}
+    if first.group is None or scored != set(find_tasks(first.suite)):
+        return {}
+    groups = {
+        name: _success_rate([rollout for rollout in rollouts if rollout.trial.task.group == name])
+        for name in sorted({task.group for task in scored if task.group})
+    }
+    return {"groups": groups, "group_mean": fmean(group["success"] for group in groups.values())}
 
 
 def _success_rate(rollouts: Sequence[Rollout]) -> dict[str, Any]:

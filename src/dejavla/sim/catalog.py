@@ -34,6 +34,7 @@ class Task:
     name: str
     factory: Callable[..., "RobotEnv"] = field(compare=False)  # A copy of a partial differs from it.
     cameras: tuple[str, ...] = ()  # All that the option `cameras` may name.
+    group: str | None = None
 
     def __str__(self) -> str:
         return f"{self.suite}/{self.name}"
@@ -43,6 +44,12 @@ class Task:
         return list(inspect.signature(self.factory).parameters)[1:]
 
     def make(self, options: Mapping[str, Any]) -> "RobotEnv":
+        """The option `perturb` serves every suite."""
+        if "perturb" in options:
+            from dejavla.sim.perturbations import PerturbedEnv
+
+            plain = self.make({name: value for name, value in options.items() if name != "perturb"})
+            return PerturbedEnv(plain, options["perturb"])
         try:
             inspect.signature(self.factory).bind(self.name, **options)
         except TypeError as error:
@@ -74,4 +81,4 @@ def _tasks_named(name: str) -> list[Task]:
     chosen = (task.removesuffix("-v3"),) if task else suite.tasks  # Meta-World's own names end in -v3.
     if chosen[0] not in suite.tasks:
         raise UserError(f"{suite_name} has no task {task!r}. Choose from: {', '.join(suite.tasks)}.")
-    return [Task(suite_name, each, suite.make, suite.cameras) for each in chosen]
+    return [Task(suite_name, each, suite.make, suite.cameras, suite.groups.get(each)) for each in chosen]

@@ -3,6 +3,9 @@
 import atexit
 import os
 import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -14,6 +17,8 @@ from dejavla.schema import Picture
 from dejavla.sim.requirements import starting_opengl
 
 Rig = tuple[mujoco.MjModel, mujoco.MjData]
+Retouch = Callable[[mujoco.MjvScene, bool], None]  # The flag tells a camera that is fixed to the world.
+_retouches: ContextVar[Sequence[Retouch]] = ContextVar("retouches", default=())
 _SPARE_GEOMS = 256  # Room in a scene for what is drawn beside geoms and sites, such as tendons.
 
 
@@ -33,6 +38,16 @@ def render(
     """
     _opengl().make_current()
     return _painter(model, as_robosuite).paint(model, data, camera, size, rig)
+
+
+@contextmanager
+def retouching(retouches: Sequence[Retouch]) -> Iterator[None]:
+    """Let these alter each scene before it is drawn. Models stay as they are, and so does physics."""
+    token = _retouches.set(retouches)
+    try:
+        yield
+    finally:
+        _retouches.reset(token)
 
 
 class _Painter:
@@ -64,6 +79,8 @@ class _Painter:
         mujoco.mjv_updateScene(*viewer, self._options, None, self._camera, everything, self._scene)
         if rig:
             mujoco.mjv_addGeoms(model, data, self._options, mujoco.MjvPerturb(), everything, self._scene)
+        for retouch in _retouches.get():
+            retouch(self._scene, not viewer[0].camera(camera).bodyid[0])
         viewport = mujoco.MjrRect(0, 0, size, size)
         mujoco.mjr_render(viewport, self._scene, self._context)
         bottom_up = np.empty((size, size, 3), np.uint8)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import gymnasium
@@ -23,6 +23,14 @@ class Expert(Protocol):
         """Labelled segments that tile the steps taken so far; none if the suite has no labels."""
 
 
+@dataclass(frozen=True)
+class Table:
+    """Where a task takes place, on a surface at z = 0. Perturbations scale with it."""
+
+    centre: tuple[float, float]
+    reach: float  # From the centre to the edge of the work area, in metres.
+
+
 class RobotEnv(gymnasium.Env[dict[str, Any], Floats], ABC):
     """One task. Observations hold `images` and `state`, and nothing else.
 
@@ -33,6 +41,8 @@ class RobotEnv(gymnasium.Env[dict[str, Any], Floats], ABC):
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
     render_mode = "rgb_array"
     longest_chunk: int | None = None  # The most actions that may run from one observation.
+    table: Table | None = None  # Without one, it cannot be perturbed.
+    start_offset = np.zeros(3)  # From the hand's usual start, in metres, for the next `reset`.
 
     def __init__(self, robot: Robot, instruction: str, step_limit: int, image_size: int) -> None:
         if not isinstance(image_size, int) or image_size < 1:
@@ -115,6 +125,7 @@ class Suite:
     tasks: tuple[str, ...]
     make: Callable[..., RobotEnv]  # make(task, **options)
     cameras: tuple[str, ...] = ()  # All that the option `cameras` may name, if there is one.
+    groups: Mapping[str, str] = field(default_factory=dict)  # By task, if it is scored by groups.
 
 
 def chosen_cameras(names: str, choices: Collection[str]) -> tuple[str, ...]:

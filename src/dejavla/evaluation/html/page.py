@@ -29,6 +29,7 @@ _TEMPLATES.filters |= {
         wording.counted,
         wording.error_rows,
         wording.failures,
+        wording.group_scores,
         wording.interval,
         wording.number,
         wording.percent,

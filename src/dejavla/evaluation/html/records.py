@@ -77,6 +77,8 @@ class Simulated(Rate):
     options: dict[str, Any]
     execute: int | None
     tasks: dict[str, TaskRate]
+    groups: NotRequired[dict[str, Rate]]
+    group_mean: NotRequired[float]
     rollouts: list[Rollout]
 
 

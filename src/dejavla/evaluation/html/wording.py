@@ -52,6 +52,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def group_scores(result: Mapping[str, Any]) -> str:
+    groups = ", ".join(f"{words(name)} {percent(rate['success'])}" for name, rate in result["groups"].items())
+    return f"Mean of the groups: {percent(result['group_mean'])} ({groups})."
+
+
 def words(name: str) -> str:
     return name.replace("_", " ")
 

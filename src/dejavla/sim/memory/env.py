@@ -17,7 +17,7 @@ from dejavla.sim.memory.parts import Part, Spot, scatter
 from dejavla.sim.memory.rig import CLOSED, LARGEST_MOVE, OPEN, PARK, ROBOT, Rig
 from dejavla.sim.memory.rules import Event, Press, Rules
 from dejavla.sim.memory.skills import Skill
-from dejavla.sim.suite import RobotEnv
+from dejavla.sim.suite import RobotEnv, Table
 
 TaskRules = TypeVar("TaskRules", bound=Rules)
 
@@ -34,6 +34,7 @@ class MemoryEnv(RobotEnv, Generic[TaskRules]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": ROBOT.fps}  # noqa: RUF012
     # Executing more actions than this from one observation could carry a cue to the choice that needs it.
     longest_chunk = 16
+    table = Table(centre=(0, 0), reach=0.2)
 
     name: ClassVar[str]
     sentence: ClassVar[str]
@@ -128,7 +129,7 @@ class MemoryEnv(RobotEnv, Generic[TaskRules]):
         self._noise = self._random(_Stream.NOISE)
         layout = self._random(_Stream.LAYOUT)
         self.rig.reset(layout)
-        self.rig.teleport(self.park_pose(layout))
+        self.rig.teleport(self.park_pose(layout) + np.append(self.start_offset, 0))
         self.rules = self.arrange(layout)
         self.rig.teleport(self.rig.pose + self._disturbance())  # As it would be after any other segment.
         self._show_countdown()

@@ -6,10 +6,12 @@ from typing import Any
 from dejavla.schema import Floats, Robot, Segment
 from dejavla.sim.meta_world.instructions import INSTRUCTIONS
 from dejavla.sim.meta_world.scene import Scene
-from dejavla.sim.suite import Expert, RobotEnv
+from dejavla.sim.suite import Expert, RobotEnv, Table
 
 
 class MetaWorldEnv(RobotEnv):
+    table = Table(centre=(0, 0.65), reach=0.35)
+
     def __init__(self, task: str, robot: Robot, *, step_limit: int, image_size: int) -> None:
         super().__init__(robot, INSTRUCTIONS[task], step_limit, image_size)
         self.metadata = {**RobotEnv.metadata, "render_fps": robot.fps}
@@ -29,7 +31,7 @@ class MetaWorldEnv(RobotEnv):
         """Meta-World's own script for the task, in this robot's actions [A]."""
 
     def lay_out(self, seed: int) -> None:
-        self.scene.reset(seed)
+        self.scene.reset(seed, self.start_offset)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

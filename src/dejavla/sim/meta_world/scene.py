@@ -31,6 +31,7 @@ class Scene:
         # The scripted experts need the goal, which the cached observation space would clip to zero.
         env._partially_observable = False
         del env.sawyer_observation_space
+        self._usual_start = env.hand_init_pos
         self._physics_steps = env.frame_skip  # In one control step.
         self._readings = np.zeros(39)  # Hand, gripper, objects and goal. Policies get the first four.
 
@@ -43,12 +44,16 @@ class Scene:
     def hand_target(self) -> Position:
         return self.data.mocap_pos[0].copy()
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int, hand_offset: Position) -> None:
         """Reach the state of Meta-World's own reset, in half the time and whatever came before.
 
         That reset lays the scene out twice, so that the arm settles among furniture which is already in
         place. The first pass needs no physics.
         """
+        start = self._usual_start
+        if hand_offset.any():
+            start = np.clip(start + hand_offset, self._env.mocap_low, self._env.mocap_high)
+        self._env.hand_init_pos = start
         self._lay_out(seed, physics_steps=0)
         mujoco.mj_resetData(self.model, self.data)
         self._lay_out(seed, physics_steps=self._physics_steps)
