@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from shrunken import PRETRAINED, shrunken_checkpoint
 from synthetic import random_recording
 from torch import Tensor, nn
 
@@ -23,6 +24,7 @@ from dejavla.methods.base import Sample, Stage
 from dejavla.methods.corpus import Corpus
 from dejavla.policy import Policy, Run
 from dejavla.policy.model import Model
+from dejavla.policy.origin import Origin
 from dejavla.policy.run import RunConfig, write_tensors
 from dejavla.schema import ActionDimension, Observation, Recording, Robot, Segment
 from dejavla.training import TrainSettings, job
@@ -100,6 +102,10 @@ def settings_with(**changes: Any) -> dict[str, Any]:
         name: small.get(name, {}) | value if isinstance(value, dict) else value
         for name, value in changes.items()
     }
+    if merged.get("backbone", "tiny") != "tiny":
+        del merged["tiny"]
+    if merged.get("backbone") in PRETRAINED:
+        merged.setdefault("start_from", str(shrunken_checkpoint(merged["backbone"])))
     if "unimpa" not in methods:
         del merged["unimpa"]
     return merged
@@ -187,6 +193,7 @@ class Rig:
         folder.mkdir()
         run = Run(folder)
         run.create(self.config, self.corpus.scaling)
+        self.model.backbone.save_files(run.backbone_files)
         write_tensors(run.weights, self.model.state_dict())
         return folder
 
@@ -196,7 +203,8 @@ def make_rig(episodes: Sequence[Recording] | None = None, **changes: Any) -> Rig
     settings = TrainSettings.parse(settings_with(**changes))
     corpus = corpus_of(episodes or arm_episodes())
     torch.manual_seed(0)
-    model = Model(settings, corpus.layout).eval()
+    origin = Origin.named_by(settings.model_dump())
+    model = (origin.build(settings, corpus.layout)[0] if origin else Model(settings, corpus.layout)).eval()
     wake(model)
     for method in model.methods:
         for stage in method.stages(corpus):

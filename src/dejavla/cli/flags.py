@@ -8,10 +8,12 @@ from tyro.conf import DisallowNone, arg
 
 from dejavla.settings import Settings
 
+_SPELLINGS = {"start_from": "from"}  # Python keeps these words for itself.
+
 
 def flags_for(settings: type[Settings]) -> type:
     """A dataclass with the fields and groups of `settings`, each None unless it is given."""
-    fields = [(name, *_flag(info)) for name, info in settings.model_fields.items()]
+    fields = [(name, *_flag(info, _SPELLINGS.get(name))) for name, info in settings.model_fields.items()]
     return make_dataclass(
         settings.__name__, fields, frozen=True, namespace={"__doc__": settings.__doc__ or " "}
     )
@@ -29,7 +31,7 @@ def given(flags: Any, settings: type[Settings]) -> dict[str, Any]:
     return values
 
 
-def _flag(info: FieldInfo) -> tuple[Any, Any]:
+def _flag(info: FieldInfo, name: str | None) -> tuple[Any, Any]:
     default = info.get_default(call_default_factory=True)
     if isinstance(default, Settings):
         group = flags_for(type(default))
@@ -37,5 +39,5 @@ def _flag(info: FieldInfo) -> tuple[Any, Any]:
     shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
     hint = "" if default in (None, {}, ()) else f"(default: {shown})"
     kind: Any = info.annotation
-    described = arg(help=info.description, help_behavior_hint=hint)
+    described = arg(name=name, help=info.description, help_behavior_hint=hint)
     return Annotated[kind | None, DisallowNone, described], field(default=None)

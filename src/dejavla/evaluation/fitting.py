@@ -15,7 +15,8 @@ def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any], exec
     """The environment's options: those that the policy's data had, unless `given` says otherwise."""
     # Rendered small, pictures would be aliased where the resized ones of training were smooth.
     options: dict[str, Any] = {"image_size": policy.config.recorded_size}
-    if "control" in task.option_names:
+    knows_control = not policy.config.is_foreign  # Otherwise the simulator's default holds.
+    if "control" in task.option_names and knows_control:
         options["control"] = _control(policy.robot)
     if set(policy.cameras) <= set(task.cameras):
         options["cameras"] = ",".join(policy.cameras)
@@ -28,7 +29,7 @@ def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any], exec
             )
         problems = _mismatches(policy.robot, env.robot)
         # Kinds may have been inferred wrongly, so a control that the user names is taken on trust.
-        if "control" not in given and _control(policy.robot) != _control(env.robot):
+        if knows_control and "control" not in given and _control(policy.robot) != _control(env.robot):
             problems.append(f"it gives {_control(policy.robot)} actions, not {_control(env.robot)} ones")
     if problems:
         raise UserError(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, create_model, model_validator
 
-from dejavla.backbones import BACKBONES
+from dejavla.backbones import BACKBONES, Backbone
 from dejavla.methods import BASELINE, METHODS
 from dejavla.settings import Count, Settings
 
@@ -43,12 +43,14 @@ class _Core(Settings):
     @classmethod
     def _backbone_defaults(cls, values: Any) -> Any:
         backbone = BACKBONES.get(str(values.get("backbone"))) if isinstance(values, Mapping) else None
-        if backbone is None:
-            return values
+        return values if backbone is None else {**cls._defaults(backbone, values), **values}
+
+    @classmethod
+    def _defaults(cls, backbone: type[Backbone], values: Mapping[str, Any]) -> dict[str, Any]:
         defaults = {name: value for name, value in backbone.defaults.items() if name in cls.model_fields}
         if "execute" in defaults and isinstance(values.get("chunk"), int):
             defaults["execute"] = max(min(defaults["execute"], values["chunk"]), 1)
-        return {**defaults, **values}
+        return defaults
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -73,5 +73,8 @@ def clear(run: Run) -> None:
         if is_evaluation(record):
             for file in (record, *run.evaluations.glob(f"{record.stem}.*.mp4")):
                 file.unlink()
-    with suppress(OSError):
-        run.evaluations.rmdir()
+    for file in run.backbone_files.rglob("*.json"):
+        file.unlink()
+    for emptied in (run.evaluations, run.backbone_files):
+        with suppress(OSError):
+            emptied.rmdir()

@@ -23,6 +23,7 @@ from dejavla.methods.corpus import Corpus, Rows
 from dejavla.policy import Policy, Run, load
 from dejavla.policy.hardware import fastest_dtype, pick_dtype
 from dejavla.policy.model import Model
+from dejavla.policy.origin import Origin
 from dejavla.policy.run import RunConfig
 from dejavla.training import folder
 from dejavla.training.demonstrations import Demonstrations, choose_held_out, make_corpus, open_demonstrations
@@ -49,18 +50,21 @@ def train(
     """Train a policy, score it on the held-out episodes, write its report, and return the run's folder.
 
     `settings` are the fields of `TrainSettings`, with a mapping for a group: `unimpa={"gate": "always"}`.
+    `start_from` is what the command line calls `--from`.
     `resume` goes on with the run in `out` if there is one, under its saved settings.
     Under `torchrun` or `accelerate launch`, every process makes the same call.
     """
     team, run = Team(device), Run(out)
     with team.together():
-        chosen, resuming = _choose_settings(run, settings, resume, overwrite)
+        chosen, origin, resuming = _choose_settings(run, settings, resume, overwrite)
         require_trackers(chosen.track)
         demonstrations = open_demonstrations([data] if isinstance(data, str | Path) else data, chosen)
+        if origin is not None:
+            demonstrations = replace(demonstrations, robot=origin.arrange(demonstrations.robot))
         config = _same_data(run.config, demonstrations) if resuming else _configure(demonstrations, chosen)
         config = config.model_copy(update={"training": chosen.split()[1]})
         scaling = run.scaling() if resuming and run.statistics.exists() else None
-        trained, held_out = _corpora(config, demonstrations, scaling, chosen)
+        trained, held_out = _corpora(config, demonstrations, scaling, chosen, origin)
     _announce(config, trained, held_out)
 
     # Training seeds PyTorch at every update; the caller's random state is put back afterwards.
@@ -68,7 +72,7 @@ def train(
         with explaining_memory(chosen, team):
             with team.together():
                 pieces = pieces_of(chosen.batch_size, chosen.accumulate, team)
-                model = _build(config, chosen)
+                model = _build(config, chosen, origin)
                 stages = make_stages(model, trained, held_out, chosen, pieces)
             with team.together():
                 if team.leads:
@@ -78,6 +82,7 @@ def train(
                         folder.clear(run)
                     if not run.weights.exists():
                         run.create(config, trained.scaling)
+                        model.backbone.save_files(run.backbone_files)
             run.config = config
             folder.check_shared(run, team)
             if run.weights.exists():
@@ -93,22 +98,29 @@ def train(
 
 def _choose_settings(
     run: Run, given: Mapping[str, Any], resume: bool, overwrite: bool
-) -> tuple[TrainSettings, bool]:
-    """The settings, and whether there is a run to go on with."""
+) -> tuple[TrainSettings, Origin | None, bool]:
+    """The settings, what the run starts from, and whether there is a run to go on with."""
     if resume and overwrite:
         raise UserError("Give either --resume or --overwrite, not both.")
     if resume and run.config_file.exists():
-        return TrainSettings.of_run(run.config).resumed(given), True
-    settings = TrainSettings.parse(given)
+        saved = TrainSettings.of_run(run.config)
+        origin = Origin.named_by({"start_from": saved.start_from, **given})
+        return saved.resumed({**given, "start_from": origin.source} if origin else given), origin, True
     folder.check_free(run, overwrite)
-    return settings, False
+    origin = Origin.named_by(given)
+    if origin is not None and origin.path.resolve() == run.path.resolve():
+        raise UserError(
+            f"{run.path} is what the training starts from, and would be lost. Choose another --out."
+        )
+    return TrainSettings.parse(origin.settings_under(given) if origin else given), origin, False
 
 
-def _build(config: RunConfig, settings: TrainSettings) -> Model:
+def _build(config: RunConfig, settings: TrainSettings, origin: Origin | None) -> Model:
     """On the CPU, and alike in every process."""
     torch.manual_seed(settings.seed)
-    model = Model(config.policy, config.layout)
-    choose_weights(model, settings)
+    shape = config.policy, config.layout
+    model, fresh = origin.build(*shape) if origin else (Model(*shape), set())
+    choose_weights(model, settings, fresh)
     return model
 
 
@@ -168,7 +180,11 @@ def _same_data(config: RunConfig, demonstrations: Demonstrations) -> RunConfig:
 
 
 def _corpora(
-    config: RunConfig, demonstrations: Demonstrations, scaling: Scaling | None, settings: TrainSettings
+    config: RunConfig,
+    demonstrations: Demonstrations,
+    scaling: Scaling | None,
+    settings: TrainSettings,
+    origin: Origin | None,
 ) -> tuple[Corpus, Corpus | None]:
     """The episodes to train on and those held out. Only the first shape the scaling."""
     episodes, kept_out = demonstrations.episodes, set(config.held_out)
@@ -176,7 +192,8 @@ def _corpora(
     trained = sorted(set(range(len(episodes))) - set(held_out))
     if scaling is None:
         states, actions = [episodes[n].states for n in trained], [episodes[n].actions for n in trained]
-        scaling = Scaling.fit(config.robot, states, actions, config.policy.chunk)
+        rows = config.robot, states, actions, config.policy.chunk
+        scaling = origin.scaling(*rows, settings.statistics) if origin else Scaling.fit(*rows)
 
     def corpus(numbers: list[int]) -> Corpus:
         return make_corpus(demonstrations, numbers, config.layout, scaling, settings.trim_idle)

@@ -85,7 +85,7 @@ class Trainer:
         if not weights:
             return
         gradients = Gradients(list(weights.values()), self._team, self._dtype, self._sharded)
-        optimizers = make_optimizers(stage.trains, settings, self._dtype)
+        optimizers = self._optimizers(stage)
         restore_optimizers(optimizers, weights, self._stage_state)
         average = Average(weights, settings.average, self._stage_state)
         self._stage_state = {}
@@ -115,7 +115,7 @@ class Trainer:
                 totals.append(figures | {"gradient_norm": gradients.clip(settings.clip)})
                 for optimizer in optimizers:
                     for group in optimizer.param_groups:
-                        group["lr"] = learning_rate(settings, progress)
+                        group["lr"] = learning_rate(settings, progress) * group.get("pace", 1)
                     optimizer.step()
                     optimizer.zero_grad()
                 position.update += 1
@@ -134,6 +134,19 @@ class Trainer:
                 if self._stopping or now - self._saved_at > pause:
                     self._save(optimizer_tensors(optimizers, weights) | average.tensors)
         average.replace_weights()
+
+    def _optimizers(self, stage: Stage) -> list[torch.optim.Optimizer]:
+        settings, own = self._settings, (self._model.backbone, self._model.gates)
+        if settings.method_rate is None:
+            return make_optimizers(stage.trains, settings, self._dtype)
+        added = make_optimizers([part for part in stage.trains if part not in own], settings, self._dtype)
+        for optimizer in added:
+            for group in optimizer.param_groups:
+                group["pace"] = settings.method_rate / settings.learning_rate
+        return [
+            *make_optimizers([part for part in stage.trains if part in own], settings, self._dtype),
+            *added,
+        ]
 
     def _unfreeze(self, stage: Stage) -> dict[str, nn.Parameter]:
         """Leave only the stage's weights to train, and return them."""

@@ -1,6 +1,6 @@
 """Which weights a run trains: frozen parts and LoRA. The choice is left in each weight's `requires_grad`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 
@@ -16,14 +16,18 @@ from dejavla.training.settings import TrainSettings
 _ADAPTER, _ADAPTED = ".lora_", ".base_layer."  # In peft's names of weights.
 
 
-def choose_weights(model: Model, settings: TrainSettings) -> None:
-    """Weights that the model itself freezes stay so, though they may get adapters."""
+def choose_weights(model: Model, settings: TrainSettings, fresh: Collection[str] = ()) -> None:
+    """Weights that the model itself freezes stay so, though they may get adapters.
+
+    Those named in `fresh` have nothing to keep, so LoRA leaves them to train in full.
+    """
     frozen = _named(model, settings.freeze, "--freeze")
     by_default = set(nn.ModuleList(model.backbone.frozen_parts()).parameters())
     trained = {weight for weight in model.parameters() if weight.requires_grad} - frozen - by_default
     if settings.lora:
-        trained -= {weight for part in _bulk(model.backbone) for weight in part.parameters()}
-        trained -= set(_add_adapters(model, settings, frozen))
+        new = set(map(model.get_parameter, fresh))
+        trained -= {weight for part in _bulk(model.backbone) for weight in part.parameters()} - new
+        trained -= set(_add_adapters(model, settings, frozen, new))
         trained |= {weight for name, weight in model.named_parameters() if is_adapter(name)}
     if not trained:
         raise UserError("Every weight is frozen, so nothing would train. Give --freeze fewer parts.")
@@ -63,11 +67,13 @@ def _bulk(backbone: nn.Module) -> list[nn.Module]:
     ]
 
 
-def _add_adapters(model: Model, settings: TrainSettings, frozen: set[nn.Parameter]) -> list[nn.Parameter]:
+def _add_adapters(
+    model: Model, settings: TrainSettings, frozen: set[nn.Parameter], new: set[nn.Parameter]
+) -> list[nn.Parameter]:
     """Returns the weights of the layers that got one."""
     streams = nn.ModuleList(part for part in model.backbone.modules() if isinstance(part, Stream))
     trunk = set(streams.parameters()) - set((model.backbone.picture_encoder() or nn.Module()).parameters())
-    chosen = (_named(model, settings.lora_parts, "--lora-parts") or trunk) - frozen
+    chosen = (_named(model, settings.lora_parts, "--lora-parts") or trunk - new) - frozen
     layers = {
         name: layer
         for name, layer in model.named_modules()

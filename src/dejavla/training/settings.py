@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from accelerate.utils import parse_flag_from_env
 from pydantic import Field, model_validator
 
+from dejavla.backbones import Backbone
 from dejavla.errors import UserError
 from dejavla.policy.run import RunConfig
 from dejavla.policy.settings import PolicySettings
@@ -14,9 +15,14 @@ from dejavla.settings import Count, Fraction, Positive, Settings, Weight
 
 # They leave the result alone, so a resumed run may change them.
 _CHANGEABLE = {"accumulate", "gradient_checkpointing", "fsdp", "save_every", "track"}
+_LORA_RATE = 3e-4  # On a pretrained backbone, whose own rate is far too low for adapters.
 
 
 class TrainSettings(PolicySettings):
+    start_from: str | None = None
+    """A run, a LeRobot checkpoint or a bare VLM to start from, by folder or hub id. Its settings hold."""
+    statistics: Literal["auto", "checkpoint", "data"] = "auto"
+    """With --from, whose statistics scale the numbers; auto keeps the checkpoint's if they suit the data."""
     minutes: Positive | None = None
     """Time from the decoded frames to the saved policy, all stages included."""
     steps: Count | None = None
@@ -39,6 +45,8 @@ class TrainSettings(PolicySettings):
     """Muon orthogonalises the updates of weight matrices, and leaves the rest to AdamW."""
     learning_rate: Positive = 3e-3
     """The peak rate, which falls in a straight line to zero."""
+    method_rate: Positive | None = None
+    """The peak rate of the methods' parts, if not that. Beside pretrained weights they need a higher one."""
     warmup: Fraction = 0.03
     """Share of each stage over which the rate rises."""
     weight_decay: Weight = 0.05
@@ -67,6 +75,11 @@ class TrainSettings(PolicySettings):
     """Seconds between checkpoints. By default 60, or more if saving would take over 5% of the time."""
     track: tuple[Literal["tensorboard", "wandb"], ...] = ()
     """Also log to these."""
+
+    @classmethod
+    def _defaults(cls, backbone: type[Backbone], values: Mapping[str, Any]) -> dict[str, Any]:
+        adapts = backbone.pretrained and values.get("lora")
+        return super()._defaults(backbone, values) | ({"learning_rate": _LORA_RATE} if adapts else {})
 
     @model_validator(mode="after")
     def _one_limit(self) -> Self:

@@ -30,7 +30,7 @@ TRAINING: dict[str, Any] = {
     "chunk": 50,
     "execute": 50,
     "optimizer": "adamw",
-    "save_every": 900.0,
+    "method_rate": 5e-4,
 }
 
 

@@ -42,6 +42,7 @@ class Pi05(VisionLanguage):
         "batch_size": 32,
         "draws": 2,
         "learning_rate": 2.5e-5,
+        "gradient_checkpointing": True,
         "weight_decay": 0.01,
     }
     style: ClassVar[dict[str, Any]] = {"activation": "gelu"}

@@ -138,6 +138,15 @@ class MaPWAM(Method):
         coming = np.minimum(rows[:, None] + ahead, (segments.origin[chosen] + segments.end[chosen])[:, None])
         return Outcome(progress, torch.from_numpy(self.planning.frames.read(corpus, coming)))
 
+    def instruct(self, recalled: Brief, instructions: Sequence[str]) -> Sequence[str]:
+        """The step joins the task, if it has words of its own. A discovered one has only a number."""
+        given = self.planning.segmenter.given
+        steps = [given[label] if label < len(given) else None for label in recalled.label.tolist()]
+        return [
+            task if step in (None, task) else f"{task}. Now: {step}"
+            for task, step in zip(instructions, steps, strict=True)
+        ]
+
     def contribute(self, inputs: Inputs, backbone: Backbone) -> Contribution:
         brief: Brief = inputs.recalled[self.name]
         prefix = {PLAN: brief.plan_keys or self.plan(brief.label, brief.plan)}

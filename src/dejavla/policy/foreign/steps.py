@@ -34,6 +34,14 @@ _NEEDS = {"MEAN_STD": ("mean", "std"), "IDENTITY": (), **_BOUNDS}
 Statistics = str | Mapping[str, Mapping[str, Any]] | None
 
 
+class NoStatistics(UserError):
+    """A policy cannot act without them, but a training can take them from its data."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}".strip())
+        self.cause = cause
+
+
 class Steps:
     def __init__(self, folder: Path, kind: str) -> None:
         self._folder = folder
@@ -94,10 +102,10 @@ class Steps:
         if missing := [f"{feature}.{part}" for part in _NEEDS[mode] if f"{feature}.{part}" not in table]:
             prefixes = sorted({key.split(f".{feature}.")[0] for key in table if f".{feature}." in key})
             choice = f"one of its prefixes {prefixes}, or " if prefixes else ""
-            raise UserError(
-                f"{self._folder} lacks the statistics {', '.join(missing)}, without which it cannot know its "
-                f'units. Fine-tune it with `dejavla train --from`, or set the option "statistics" in a '
-                f"dejavla.json beside it to {choice}the path of a dataset's stats.json."
+            raise NoStatistics(
+                f"{self._folder} lacks the statistics {', '.join(missing)}.",
+                'Fine-tune it with `dejavla train --from`, or set the option "statistics", in a dejavla.json '
+                f"beside it, to {choice}the path of a dataset's stats.json.",
             )
         with reading(self._folder):
             values = {
