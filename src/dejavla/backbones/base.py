@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from dejavla.backbones.words import nearest_instruction
 from dejavla.nn.trunk import Block, KeyValues, Stream
 from dejavla.schema import Floats, Framing, Robot
 from dejavla.settings import Settings
@@ -41,7 +42,7 @@ class Inputs(NamedTuple):
 
     images: Tensor  # uint8 [B, V, size, size, 3]
     state: Tensor  # [B, S], scaled.
-    text: Tensor  # int64 [B, L], from `Backbone.prompt`.
+    text: Tensor  # From `Backbone.prompt`: int64 tokens [B, L], or a vector for each instruction.
     recalled: dict[str, Any]  # By method: what it keeps of the episode so far.
     features: Tensor | None = None  # [B, V, ...]: `Backbone.frozen_features` of the images, if cached.
     unrounded: Tensor | None = None  # float32: the images before they were rounded, where that is known.
@@ -104,7 +105,11 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def tokenize(self, instructions: Sequence[str]) -> Tensor:
-        """int64 [instructions, L], padded."""
+        """int64 [instructions, L], padded; or a frozen encoder's vector for each."""
+
+    def nearest_instruction(self, instruction: str, known: Sequence[str]) -> int:
+        """The position of the known instruction that is most like this one."""
+        return nearest_instruction(instruction, known)
 
     def prompt(self, instructions: Sequence[str], states: Floats) -> Tensor:
         """`Inputs.text` for B instructions at scaled states [B, S]."""

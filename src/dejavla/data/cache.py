@@ -1,7 +1,7 @@
 """Decode pictures once, and serve any of them from mapped memory. V counts cameras."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -65,7 +65,7 @@ def cache_frames(
         lengths.append(len(episode))
         sources.update({key: (episode, camera) for key, camera in zip(keys[-1], cameras, strict=True)})
     with reporting_disk_faults():
-        clips, reused = _reuse(sources, size)
+        clips, reused = mapped_clips(sources, size)
         if missing := {key: source for key, source in sources.items() if key not in clips}:
             clips |= _decode(missing, size, framing, reused)
     return FrameCache([[clips[key] for key in row] for row in keys], lengths, cameras, size)
@@ -87,9 +87,9 @@ def _key(episode: Episode, camera: str, framing: Framing) -> str:
     return digest.hexdigest()[:24]
 
 
-def _reuse(sources: Sources, size: int) -> tuple[dict[str, Picture], list[Path]]:
+def mapped_clips(keys: Iterable[str], size: int) -> tuple[dict[str, Picture], list[Path]]:
     """Map the stored packs that hold the most of what is wanted."""
-    wanted, chosen = set(sources), []
+    wanted, chosen = set(keys), []
     for pack in sorted(stored_packs(size), key=lambda pack: -len(wanted.intersection(pack.lengths))):
         if not wanted.isdisjoint(pack.lengths):
             wanted.difference_update(pack.lengths)

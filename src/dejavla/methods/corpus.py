@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from dejavla.backbones.base import Layout
 from dejavla.backbones.scaling import Scaling
 from dejavla.backbones.words import nearest_instruction
+from dejavla.methods.features import FeatureCache, Features
 from dejavla.schema import Episode, Floats, Picture
 
 Rows = NDArray[np.int64]
@@ -22,6 +23,9 @@ Flags = NDArray[np.bool_]
 
 
 class Corpus:
+    feature_cache: FeatureCache  # Set by the training job.
+    features: Features | None = None  # The backbone's, if they are cached.
+
     def __init__(
         self,
         episodes: Sequence[Episode],

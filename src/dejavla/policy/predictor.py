@@ -12,7 +12,6 @@ import torch
 
 from dejavla.backbones import Inputs
 from dejavla.backbones.scaling import Scaling
-from dejavla.backbones.words import nearest_instruction
 from dejavla.control import Forecast, Overlap, Report
 from dejavla.control.observation import check_actions
 from dejavla.data.pictures import make_square
@@ -89,7 +88,7 @@ class LocalPredictor:
         self._model.backbone.tokenize([instruction])
         self._instruction = instruction
         known = self._layout.instructions
-        return nearest_instruction(instruction, known) if known else 0
+        return self._model.backbone.nearest_instruction(instruction, known) if known else 0
 
     def _take_in(self, report: Report) -> tuple[Moment, torch.Tensor | None]:
         """Bring memory up to the report. Also gives its pictures [1, V, ...] unrounded, if they have been."""

@@ -40,6 +40,8 @@ class Sampler:
         instructions = [self._model.layout.instructions[task] for task in corpus.tasks[corpus.episode[rows]]]
         text = self._model.prompt(instructions, states, recalled)
         inputs = Inputs(torch.from_numpy(corpus.frames(rows)), torch.from_numpy(states), text, recalled)
+        if corpus.features is not None and corpus.features.holds(rows):
+            inputs = inputs._replace(features=corpus.features[rows])
         chunk, valid = corpus.chunk(rows)
         for method in self._methods:
             chunk, valid = method.rewrite(corpus, rows, chunk, valid)

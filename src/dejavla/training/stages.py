@@ -15,6 +15,7 @@ from dejavla.methods.base import Figures, Sample, Stage
 from dejavla.methods.corpus import Corpus
 from dejavla.policy.hardware import computing_in
 from dejavla.policy.model import Model
+from dejavla.training.features import cache_backbone, caches_backbone, open_feature_caches, with_features
 from dejavla.training.pieces import Piece, Split
 from dejavla.training.samples import Sampler, rows_of_update
 from dejavla.training.settings import TrainSettings
@@ -29,6 +30,8 @@ _LARGEST_EARLY_SHARE = 0.9
 def make_stages(
     model: Model, trained: Corpus, held_out: Corpus | None, settings: TrainSettings, pieces: Sequence[Piece]
 ) -> list[Stage]:
+    began = time.monotonic()
+    open_feature_caches(trained, held_out, settings, lambda: time.monotonic() - began)
     early = [_scored(stage, held_out) for method in model.methods for stage in method.stages(trained)]
     early_share = sum(stage.share for stage in early)
     if early_share > _LARGEST_EARLY_SHARE:
@@ -36,8 +39,11 @@ def make_stages(
             f"The stages before the policy's take {early_share:.0%} of the run. Lower their shares."
         )
     sampler = Sampler(model)
+    caches = caches_backbone(model, trained, settings)  # Asked now, as each stage freezes other weights.
 
     def begin() -> None:
+        if caches:
+            cache_backbone(model, trained, held_out)
         for method in model.methods:
             for corpus in filter(None, (trained, held_out)):
                 method.prepare(corpus)
@@ -46,7 +52,7 @@ def make_stages(
         rows = rows_of_update(trained, update, settings.batch_size, settings.seed)
         for method in model.methods:
             rows = method.choose_rows(trained, rows, random)
-        return sampler.split(trained, rows, random, pieces)
+        return sampler.split(trained, with_features(trained, rows), random, pieces)
 
     def figures(sample: Sample, progress: float) -> Figures:
         return model.figures(sample, settings.draws, progress)
@@ -54,6 +60,7 @@ def make_stages(
     def score(progress: float) -> Figures:
         assert held_out is not None
         rows = held_out.spread_rows(min(_SCORED_ROWS, _SCORED_BATCHES * settings.batch_size))
+        rows = with_features(held_out, rows)
         parts = np.array_split(
             rows, -(-len(rows) // (_SCORED_BATCHES * settings.batch_size // pieces[0].count))
         )

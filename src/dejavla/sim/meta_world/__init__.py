@@ -13,7 +13,7 @@ from dejavla.sim.suite import Suite
 
 def _suite(names: Iterable[str], step_limit: int) -> Suite:
     tasks = tuple(name.removesuffix("-v3") for name in names)
-    return Suite(tasks=tasks, make=partial(SawyerEnv, step_limit), cameras=tuple(CAMERAS))
+    return Suite(tasks=tasks, make=partial(SawyerEnv, step_limit=step_limit), cameras=tuple(CAMERAS))
 
 
 MT10 = _suite(MT10_V3, step_limit=200)

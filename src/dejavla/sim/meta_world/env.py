@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import Any
 
 from dejavla.schema import Floats, Robot, Segment
-from dejavla.sim.meta_world.instructions import INSTRUCTIONS
+from dejavla.sim.meta_world.instructions import wordings
 from dejavla.sim.meta_world.scene import Scene
 from dejavla.sim.suite import Expert, RobotEnv, Table
 
@@ -12,8 +12,11 @@ from dejavla.sim.suite import Expert, RobotEnv, Table
 class MetaWorldEnv(RobotEnv):
     table = Table(centre=(0, 0.65), reach=0.35)
 
-    def __init__(self, task: str, robot: Robot, *, step_limit: int, image_size: int) -> None:
-        super().__init__(robot, INSTRUCTIONS[task], step_limit, image_size)
+    def __init__(
+        self, task: str, robot: Robot, *, step_limit: int, image_size: int, wording: str = "standard"
+    ) -> None:
+        self._wordings = wordings(task, wording)
+        super().__init__(robot, self._wordings[0], step_limit, image_size)
         self.metadata = {**RobotEnv.metadata, "render_fps": robot.fps}
         self.scene = Scene(task)
         self._steps = 0
@@ -38,6 +41,9 @@ class MetaWorldEnv(RobotEnv):
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         super().reset(seed=seed)
         self.lay_out(int(self.np_random.integers(2**63)))
+        # In turn, so that all are used alike, and so that a seed's layout is the same under any wording.
+        turn = self.np_random.integers(len(self._wordings)) if seed is None else seed
+        self.instruction = self._wordings[turn % len(self._wordings)]
         self._steps = 0
         return self.observe(self.state()), {}
 

@@ -1,4 +1,9 @@
-"""One instruction for each task. Meta-World itself supplies none."""
+"""Instructions for each task. Meta-World itself supplies none."""
+
+from itertools import permutations
+from pathlib import Path
+
+from dejavla.errors import UserError
 
 INSTRUCTIONS = {
     "assembly": "lift the ring by its handle and drop it over the peg",
@@ -52,3 +57,33 @@ INSTRUCTIONS = {
     "window-close": "slide the window shut",
     "window-open": "slide the window open",
 }
+
+_PAIRS = (
+    "door-open door-close",
+    "drawer-open drawer-close",
+    "faucet-open faucet-close",
+    "window-open window-close",
+)
+OPPOSITES = {one: other for pair in _PAIRS for one, other in permutations(pair.split())}
+
+
+def wordings(task: str, kind: str) -> list[str]:
+    """`varied` ones are to train on, `unseen` ones to test on, and `opposite` asks for the wrong task."""
+    if kind == "standard":
+        return [INSTRUCTIONS[task]]
+    if kind == "varied":
+        return [INSTRUCTIONS[task], *_listed(f"{task} varied")]
+    if kind == "unseen":
+        return _listed(f"{task} unseen")
+    if kind != "opposite":
+        raise UserError(
+            f"Meta-World has no wording {kind!r}. Choose from: standard, varied, unseen, opposite."
+        )
+    if task not in OPPOSITES:
+        raise UserError(f"{task} has no opposite. Choose another wording, or one of: {', '.join(OPPOSITES)}.")
+    return wordings(OPPOSITES[task], "varied")
+
+
+def _listed(heading: str) -> list[str]:
+    lines = Path(__file__).with_name("wordings.txt").read_text(encoding="utf-8").splitlines()
+    return next(line for line in lines if line.startswith(f"{heading}: ")).partition(": ")[2].split(" | ")

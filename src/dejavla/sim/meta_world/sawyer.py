@@ -27,13 +27,16 @@ CONTROLS = {
 class SawyerEnv(MetaWorldEnv):
     def __init__(
         self,
-        step_limit: int,
         task: str,
         *,
+        step_limit: int,
         image_size: int = 96,
         control: str = "delta",
         cameras: str = "corner2,behindGripper",
+        wording: str = "standard",
     ) -> None:
+        if not isinstance(step_limit, int) or step_limit < 1:
+            raise UserError(f"step_limit must be a positive number of steps, got {step_limit!r}.")
         if control not in CONTROLS:
             raise UserError(f"Meta-World has no control {control!r}. Choose from: {', '.join(CONTROLS)}.")
         robot = Robot(
@@ -42,7 +45,7 @@ class SawyerEnv(MetaWorldEnv):
             actions=CONTROLS[control],
             fps=RATE,
         )
-        super().__init__(task, robot, step_limit=step_limit, image_size=image_size)
+        super().__init__(task, robot, step_limit=step_limit, image_size=image_size, wording=wording)
         self.action_space = spaces.Box(-1, 1, (4,), np.float32)  # Every workspace lies within a metre, too.
         self.control = control
 

@@ -1,0 +1,63 @@
+"""Caching the features of frozen encoders within a run's time."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dejavla.console import say
+from dejavla.data.features import cache_features
+from dejavla.methods.corpus import Corpus, Rows
+from dejavla.methods.features import Features
+from dejavla.policy.model import Model
+from dejavla.training.settings import TrainSettings
+
+_SHARE = 1 / 3  # Of the time that a run has left, for one encoder.
+
+
+def open_feature_caches(
+    trained: Corpus, held_out: Corpus | None, settings: TrainSettings, clock: Callable[[], float]
+) -> None:
+    """Let the backbone and the methods cache features. `clock` gives the run's seconds so far."""
+    corpora = list(filter(None, (trained, held_out)))
+
+    def cache(corpus: Corpus, encode: Callable) -> tuple[Rows, Callable]:
+        left = 60 * settings.minutes - clock() if settings.minutes else math.inf
+        seconds = _SHARE * left * len(corpus) / sum(map(len, corpora))
+        return cache_features(
+            corpus.lengths.tolist(), corpus.frames, encode, seconds, int(corpus is held_out)
+        )
+
+    for corpus in corpora:
+        corpus.feature_cache = partial(cache, corpus)
+
+
+def caches_backbone(model: Model, trained: Corpus, settings: TrainSettings) -> bool:
+    """Not for a run that sees most pictures never, nor for shards, which must all encode in step."""
+    is_short = settings.steps is not None and settings.steps * settings.batch_size < len(trained)
+    return model.backbone.sees_frozen and not is_short and not settings.shard
+
+
+def cache_backbone(model: Model, trained: Corpus, held_out: Corpus | None) -> None:
+    for corpus in filter(None, (trained, held_out)):
+        features = Features(corpus.feature_cache, model.backbone.frozen_features, model.device)
+        if not len(features.rows):
+            say("Time or disk is too short to cache the pictures' features, so each update makes its own.")
+            return
+        corpus.features = features
+        if corpus is trained and len(features.rows) < len(corpus):
+            say(
+                f"There was time to encode {len(features.rows):,} of {len(corpus):,} frames, spread over all "
+                "episodes, and the policy trains on those. The next run adds to them."
+            )
+
+
+def with_features(corpus: Corpus, rows: Rows) -> Rows:
+    """In place of each row that has no cached features, a near one of its episode that has."""
+    if corpus.features is None:
+        return rows
+    before, after = corpus.features.around(rows)
+    first_drawn = corpus.drawable[corpus.drawable.searchsorted(before).clip(max=len(corpus.drawable) - 1)]
+    is_idle = (first_drawn != before) & (before != rows)
+    return np.where(is_idle & (corpus.episode[after] == corpus.episode[rows]), after, before)
