@@ -40,3 +40,9 @@ def test_a_policy_with_one_task_takes_any_instruction(capsys):
 def test_empty_and_foreign_instructions_are_told_apart():
     known = ("", "öffne die Tür", "打开抽屉", "关上抽屉")
     assert len({tuple(bag(instruction, known)) for instruction in known}) == 4
+
+
+def test_instructions_with_the_same_words_and_pairs_are_told_apart():
+    known = ("from the left tray to the right tray", "from the right tray to the left tray")
+    assert bag(known[0], known) != bag(known[1], known)
+    assert bag(known[0].upper(), known) == bag(known[0], known)

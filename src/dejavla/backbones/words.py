@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
@@ -22,6 +22,11 @@ def terms(instruction: str) -> list[str]:
     return words + [f"{first} {second}" for first, second in pairwise(words)]
 
 
+def _placed_words(instruction: str) -> list[str]:
+    """They tell 'from the left to the right' from 'from the right to the left', which pairs cannot."""
+    return [f"{place}:{term}" for place, term in enumerate(terms(instruction)) if " " not in term]
+
+
 def nearest_instruction(instruction: str, known: Sequence[str]) -> int:
     """The position of the known instruction that shares the largest part of its terms."""
     if instruction in known:
@@ -34,16 +39,26 @@ def nearest_instruction(instruction: str, known: Sequence[str]) -> int:
 class Vocabulary:
     """Numbers the terms of the training instructions from 1; 0 is padding."""
 
-    def __init__(self, instructions: Sequence[str]) -> None:
+    def __init__(self, instructions: Sequence[str], *, placed: bool = False) -> None:
+        """Words count in their places too if `placed`, and always where two instructions would be alike."""
         self._instructions = instructions
         self._known = set(instructions)
         self._say_once = lru_cache(maxsize=256)(say)
         counts = Counter(term for instruction in instructions for term in terms(instruction))
+        wordings = {tuple(terms(instruction)): instruction for instruction in instructions}
+        alike = Counter(map(frozenset, wordings))
+        for wording, instruction in wordings.items():
+            if placed or alike[frozenset(wording)] > 1:
+                counts.update(_placed_words(instruction))
         common = counts.most_common(_LARGEST_VOCABULARY)
         self._numbers = {term: number for number, (term, _) in enumerate(common, start=1)}
 
     def __len__(self) -> int:
         return len(self._numbers) + 1
+
+    def __iter__(self) -> Iterator[str]:
+        """The terms, in the order of their numbers."""
+        return iter(self._numbers)
 
     def encode(self, instructions: Sequence[str]) -> Tensor:
         """int64 [instructions, L]."""
@@ -52,7 +67,7 @@ class Vocabulary:
 
     def _numbered(self, instruction: str) -> list[int]:
         asked = terms(instruction)
-        numbers = [self._numbers[term] for term in asked if term in self._numbers]
+        numbers = [self._numbers[term] for term in asked + _placed_words(instruction) if term in self._numbers]
         if instruction in self._known:
             return numbers
         nearest = self._instructions[nearest_instruction(instruction, self._instructions)]
