@@ -70,6 +70,12 @@ def conv(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Conv2d:
     return layer
 
 
+def convolve_colours(layer: nn.Conv2d, planes: Tensor) -> Tensor:
+    """Apply a first layer with brightness damped: it varies far more than colour, and would hide it."""
+    weight = 3 * (layer.weight - 0.9 * layer.weight.mean(dim=1, keepdim=True))
+    return nn.functional.conv2d(planes, weight, layer.bias, layer.stride, layer.padding)
+
+
 class ConvStem(nn.Module):
     """Patches of 4 px, then a halving for each further entry of `channels`, pooled to `grid` a side."""
 
@@ -103,10 +109,7 @@ class Keypoints(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """uint8 [B, size, size, 3] to coordinates from -4 to 4, [B, 2 * count]."""
-        # Brightness varies far more than colour, and would hide it from a young filter.
-        weight = self.patterns.weight
-        weight = 3 * (weight - 0.9 * weight.mean(dim=1, keepdim=True))
-        found = nn.functional.conv2d(to_planes(pictures), weight, self.patterns.bias, 2, 1).relu_()
+        found = convolve_colours(self.patterns, to_planes(pictures)).relu_()
         mixture = (2 * self.mixture).to(found.dtype).expand(len(found), -1, -1)
         heat = torch.bmm(mixture, found.flatten(2)).softmax(dim=-1)  # [B, count, places]
         line = torch.linspace(-4, 4, found.shape[-1], device=found.device)
