@@ -67,7 +67,9 @@ class Vocabulary:
 
     def _numbered(self, instruction: str) -> list[int]:
         asked = terms(instruction)
-        numbers = [self._numbers[term] for term in asked + _placed_words(instruction) if term in self._numbers]
+        numbers = [
+            self._numbers[term] for term in asked + _placed_words(instruction) if term in self._numbers
+        ]
         if instruction in self._known:
             return numbers
         nearest = self._instructions[nearest_instruction(instruction, self._instructions)]
