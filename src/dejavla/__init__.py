@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dejavla.data import inspect, open_dataset
     from dejavla.evaluation import evaluate, report
     from dejavla.policy import Controller, Policy, load
+    from dejavla.serving import serve
     from dejavla.sim import make_env
     from dejavla.training import train
 
@@ -26,6 +27,7 @@ __all__ = [
     "make_env",
     "open_dataset",
     "report",
+    "serve",
     "train",
 ]
 
@@ -41,6 +43,7 @@ _HOMES = {
     "make_env": "sim",
     "open_dataset": "data",
     "report": "evaluation",
+    "serve": "serving",
     "train": "training",
 }
 

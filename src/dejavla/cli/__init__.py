@@ -15,6 +15,7 @@ COMMANDS = {
     "inspect": "Summarise a dataset and list its problems",
     "train": "Train a policy on demonstrations",
     "eval": "Score a run in a simulator or on recordings",
+    "serve": "Serve a run to robots and benchmarks over a websocket",
     "report": "Write a run's report.html again",
 }
 

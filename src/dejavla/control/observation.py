@@ -52,7 +52,7 @@ def read_numbers(values: Any, what: str, shape: tuple[int | None, ...]) -> Float
     wanted = ", ".join("any" if size is None else str(size) for size in shape)
     try:
         with np.errstate(over="ignore"):
-            numbers = np.asarray(values).astype(np.float32)
+            numbers = np.asarray(values, np.float32).copy()
     except (TypeError, ValueError, OverflowError):
         raise UserError(f"{what} must be numbers of shape ({wanted}).") from None
     if shape[0] is None and (numbers.size == 0 or numbers.shape == shape[1:]):  # No rows, or a single one.

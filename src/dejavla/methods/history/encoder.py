@@ -129,6 +129,10 @@ class LiveHistory:
         if step % spacing == 0:
             self.frames[step] = frame
 
+    def retask(self, task: int) -> None:
+        """Every token tells the task, so the frames are encoded again."""
+        self._task, self._encoded = task, None
+
     def recollect(self, now: int) -> Recollection:
         steps = list(self.frames)
         device = self.frames[0].device

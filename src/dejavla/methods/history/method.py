@@ -161,6 +161,9 @@ class HistoryRecall(Recall):
     def see(self, moment: Moment) -> None:
         self._history.add(moment.step, self._method.frames.of_moment(moment, self._scaling))
 
+    def retask(self, task: int) -> None:
+        self._history.retask(task)
+
     def recall(self, moment: Moment) -> tuple[Recollection, dict[str, Any]]:
         method, frames = self._method, list(self._history.frames.values())
         recollection = self._history.recollect(moment.step)

@@ -54,7 +54,7 @@ class PlanRecall(Recall):
         self._frame = self._first_frame = torch.empty(0)  # [D]: the present, and the segment's beginning.
         self._done_at: int | None = None
         self._timeouts = 0
-        self._has_new_pictures = False
+        self._has_new_pictures = self._has_new_task = False
 
     def see(self, moment: Moment) -> None:
         self._look(moment)
@@ -67,10 +67,23 @@ class PlanRecall(Recall):
             self._memory.pending[moment.step] = self._frame
             if not self._progress.is_forecast(moment.step):
                 self._advance()
+        else:
+            self._memory.pending = {moment.step: self._frame}  # A new task would begin from it.
+
+    def retask(self, task: int) -> None:
+        self._has_new_task |= task != self._task and self._now >= 0
+        self._task = task
+        if self._history is not None:
+            self._history.retask(task)
 
     def recall(self, moment: Moment) -> tuple[Brief, dict[str, Any]]:
         self._look(moment)
-        if self._done_at is None:
+        if self._has_new_task:  # The running segment is abandoned, and the records stay.
+            memory, self._has_new_task, self._done_at = self._memory, False, None
+            memory.records = memory.records._replace(task=torch.full_like(memory.records.task, self._task))
+            memory.language_keys = memory.visual_keys = None
+            self._plan()
+        elif self._done_at is None:
             self._advance()
         progress = self._progress.estimate if self._done_at is None else 1.0
         history = None if self._history is None else self._history.recollect(moment.step).keys

@@ -71,6 +71,9 @@ class ActionRecall(Recall):
         self._past = np.concatenate([self._past, actions])[-len(self._past) :]
         self._unread.append(self._scaling.action.apply(actions))
 
+    def retask(self, task: int) -> None:
+        self._task = torch.tensor([task], device=self._device)
+
     def recall(self, moment: Moment) -> tuple[Experience, dict[str, Any]]:
         if self._unread:
             previous = torch.from_numpy(np.concatenate(self._unread)).to(self._device)[None]

@@ -1,0 +1,29 @@
+"""`dejavla serve`."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from tyro.conf import DisallowNone, arg
+
+from dejavla.cli.arguments import Device, RunFolder
+from dejavla.cli.flags import flags_for, given
+from dejavla.serving import ServeSettings, serve
+
+if TYPE_CHECKING:
+    Flags = Any
+else:
+    Flags = flags_for(ServeSettings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    folder: RunFolder
+    device: Device = None
+    dtype: Annotated[
+        DisallowNone[Literal["float32", "bfloat16"] | None], arg(help_behavior_hint="(default: the policy's)")
+    ] = None
+    """The precision of matrix products."""
+    settings: Annotated[Flags, arg(name="")] = field(default_factory=lambda: Flags())
+
+    def run(self) -> None:
+        serve(self.folder, device=self.device, dtype=self.dtype, **given(self.settings, ServeSettings))

@@ -1,0 +1,69 @@
+"""The protocol of `dejavla.connect`: the calls of a `Predictor`, each checked again by a controller here."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any, cast
+
+from dejavla.client.wire import NATIVE_VERSION, pack, revive
+from dejavla.control import Controller, Overlap
+from dejavla.control.observation import check_keys, read_numbers
+from dejavla.errors import UserError
+from dejavla.schema import Observation, Picture
+from dejavla.serving.pictures import OnDemand, read_picture
+from dejavla.serving.session import Session, timing
+
+MOST_SAMPLES = 64
+_LISTED = 4096
+_CALLS = ("describe", "start", "remember", "instruct", "forecast")
+
+
+class NativeSession(Session):
+    def greeting(self) -> bytes:
+        return pack({"dejavla": NATIVE_VERSION})
+
+    def reply(self, message: dict[Any, Any]) -> bytes:
+        kind, sent = message.get("type"), {key: revive(value, repr(key)) for key, value in message.items()}
+        if kind not in _CALLS or not isinstance(seen := sent.get("seen", []), list):
+            raise UserError(
+                f"This path is for dejavla.connect, whose messages have one of the types {_CALLS}."
+            )
+        if kind == "describe":
+            policy = self.policy
+            told = {"frame_stride": policy.frame_stride, "instructions": policy.instructions[:_LISTED]}
+            return pack({"profile": asdict(policy.profile(self.settings.execute)), **told})
+        if kind == "start":
+            started = self.begin(sent.get("instruction"), sent.get("seed", 0), sent.get("execute"))
+            return pack({"profile": asdict(started.profile)})
+        if (controller := self.controller) is None:
+            raise UserError("No episode runs on this connection. Call policy.start.")
+        for observation in seen:
+            controller.observe(self._observation(observation))
+        if kind == "instruct":
+            self.follow(controller, sent.get("instruction"))
+        return pack(self._forecast(controller, sent) if kind == "forecast" else {})
+
+    def _forecast(self, controller: Controller, sent: dict[Any, Any]) -> dict[str, Any]:
+        count, overlap = sent.get("count", 1), None
+        if type(count) is not int or count > MOST_SAMPLES:
+            raise UserError(f"count is {count!r}; a server draws at most {MOST_SAMPLES} chunks at once.")
+        if "queued" in sent:
+            queued = read_numbers(sent["queued"], '"queued"', (None, self.policy.action_dim))
+            delay = sent.get("delay")
+            if not 1 <= len(queued) <= self.policy.chunk or type(delay) is not int or delay < 0:
+                raise UserError(
+                    f'Send 1 to {self.policy.chunk} "queued" actions, and a "delay" in whole steps.'
+                )
+            overlap = Overlap(queued, delay)
+        observation = self._observation(sent.get("observation"))
+        return controller.forecast(
+            observation, noise=sent.get("noise"), count=count, overlap=overlap
+        )._asdict()
+
+    def _observation(self, sent: Any) -> Observation:
+        check_keys(sent, self.policy.profile())
+        images = OnDemand(list(given := sent.get("images", {})), partial(_picture, given))
+        return cast(Observation, {"images": images, "state": sent["state"], **timing(sent)})
+
+
+def _picture(images: dict[str, Any], camera: str) -> Picture:
+    return read_picture(images[camera], camera)

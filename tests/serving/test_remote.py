@@ -1,0 +1,167 @@
+"""`dejavla.connect` against the policy that it stands for."""
+
+import socket
+import threading
+from collections import Counter, UserDict
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+from small import ARM, CHUNK, TASKS, act, labelled_recording, unit_noise
+from wires import EPISODE, EVERY_METHOD, at, eventually, policy_with
+
+import dejavla
+from dejavla import Policy, UserError
+from dejavla.client import remote
+from dejavla.client.link import Link
+from dejavla.serving.batching import Batcher
+
+
+@pytest.mark.parametrize("method", EVERY_METHOD)
+def test_a_remote_episode_equals_a_local_one(serving, method):
+    def play(policy):
+        controller, actions, traces = policy.start(TASKS[0], seed=3), [], []
+        for step in range(30):
+            if step == 21:
+                controller.instruct(TASKS[1])
+            changed = {"executed": EPISODE.actions[step - 1]} if step % 7 == 6 else {}
+            actions.append(controller.step(at(step, **changed)))
+            traces.append(controller.trace)
+        return np.stack(actions), traces
+
+    actions, traces = play(dejavla.connect(serving(method).url))
+    expected, expected_traces = play(policy_with(method))
+    np.testing.assert_array_equal(actions, expected)
+    assert traces == expected_traces
+    assert np.ptp(actions, axis=0).all()
+
+
+def test_it_describes_itself_and_predicts_as_the_local_policy_does(serving):
+    local, policy = policy_with("unimpa"), dejavla.connect(serving("unimpa").url)
+    names = "robot cameras state_dim action_dim fps instructions image_size chunk has_state frame_stride"
+    for name in names.split():
+        assert getattr(policy, name) == getattr(local, name)
+
+    def play(policy):
+        controller = policy.start(TASKS[1], np.uint64(2**63), execute=np.int64(3))
+        large = {camera: picture.repeat(3, 0).repeat(2, 1) for camera, picture in at(0)["images"].items()}
+        first = controller.predict(at(0) | {"images": large}, unit_noise().numpy())
+        controller.observe(at(2, step=2))
+        return np.concatenate([first[None], controller.sample(at(5, step=5), 3)])
+
+    np.testing.assert_array_equal(play(policy), play(local))
+
+
+@pytest.mark.parametrize(("method", "every"), [("flow", 4), ("history", 2)])
+def test_only_needed_frames_are_read_and_a_chunk_takes_one_round_trip(serving, method, every):
+    reads = Counter()
+
+    class Rendered(UserDict):
+        def __getitem__(self, camera):
+            reads[step] += 1
+            return super().__getitem__(camera)
+
+    controller = dejavla.connect(serving(method).url).start(TASKS[0])
+    with mock.patch.object(Link, "call", autospec=True, side_effect=Link.call) as call:
+        for step in range(13):
+            controller.step(at(step) | {"images": Rendered(at(step)["images"])})
+    assert reads == dict.fromkeys(range(0, 13, every), len(ARM.cameras))
+    assert call.call_count == 4
+
+
+def test_frames_go_ahead_when_many_are_waiting(serving, monkeypatch):
+    monkeypatch.setattr(remote, "_UNSENT_BYTES", 0)
+    policy = dejavla.connect(serving("history").url)
+    np.testing.assert_array_equal(act(policy, EPISODE), act(policy_with("history"), EPISODE))
+
+
+@pytest.mark.parametrize("method", EVERY_METHOD)
+def test_eight_clients_share_passes_and_each_acts_as_it_would_alone(serving, method):
+    """Client n starts n chunks ahead, so that the memories in one batch differ in length."""
+    episodes = [labelled_recording(n, (44,), TASKS[n % 2] + " cup" * (n % 3)) for n in range(8)]
+    server = serving(method)
+    policy = dejavla.connect(server.url)
+    controllers = [policy.start(episode.instruction, seed=n) for n, episode in enumerate(episodes)]
+
+    def play(n, steps):
+        return [controllers[n].step(at(step, episodes[n])) for step in steps]
+
+    actions = [play(n, range(4 * n)) for n in range(8)]
+    server._batcher._worker.submit(
+        eventually, lambda: len(server._batcher._waiting) == 8
+    )  # The model is busy.
+    spy = mock.patch.object(Policy, "sample_together", autospec=True, side_effect=Policy.sample_together)
+    with spy as passes, ThreadPoolExecutor(8) as pool:
+        shared = list(pool.map(lambda n: play_to_a_chunk(controllers[n], episodes[n], 4 * n), range(8)))
+    assert [len(call.args[1]) for call in passes.call_args_list] == [8]
+    with ThreadPoolExecutor(8) as pool:
+        rest = list(pool.map(lambda n: play(n, range(4 * n + len(shared[n]), 4 * n + 12)), range(8)))
+    for n, episode in enumerate(episodes):
+        alone = act(policy_with(method), episode, 4 * n + 12, seed=n)
+        np.testing.assert_allclose(actions[n] + shared[n] + rest[n], alone, atol=1e-4)
+
+
+def play_to_a_chunk(controller, episode, step):
+    """The actions from `step` up to the first of a new chunk."""
+    actions = [controller.step(at(step, episode))]
+    while controller.trace["step"] < step:
+        actions.append(controller.step(at(step + len(actions), episode)))
+    return actions
+
+
+def test_a_query_that_fails_does_not_fail_those_beside_it():
+    batcher, began, go_on = Batcher(16), threading.Event(), threading.Event()
+
+    def sample_together(queries):
+        began.set()
+        go_on.wait(30)
+        return [1 / query.value for query in queries]
+
+    policy = mock.Mock(sample_together=sample_together)
+    with ThreadPoolExecutor(5) as pool:
+        answers = [pool.submit(batcher, policy, mock.Mock(form="one", value=1))]
+        began.wait(30)
+        answers += [pool.submit(batcher, policy, mock.Mock(form="one", value=n)) for n in (2, 0, 4, 8)]
+        assert eventually(lambda: len(batcher._waiting) == 4)
+        go_on.set()
+    assert isinstance(answers.pop(2).exception(), ZeroDivisionError)
+    assert [answer.result() for answer in answers] == [1, 0.5, 0.25, 0.125]
+    batcher.close()
+
+
+def test_mistakes_raise_the_local_errors_and_the_episode_goes_on(serving):
+    policy = dejavla.connect(serving("history").url)
+    with pytest.raises(UserError, match="knows no word"):
+        policy.start("fly")
+    with pytest.raises(UserError, match=f"from 1 to the chunk's length, {CHUNK}"):
+        policy.start(TASKS[0], execute=99)
+    controller, actions = policy.start(TASKS[0]), []
+    for step in range(10):
+        with pytest.raises(UserError, match="NaN"):
+            controller.step(at(step) | {"state": [0, np.nan, 0]})
+        with pytest.raises(UserError, match="knows no word"):
+            controller.instruct("fly")
+        actions.append(controller.step(at(step)))
+    np.testing.assert_array_equal(actions, act(policy_with("history"), EPISODE))
+
+
+def test_a_server_that_is_gone_or_silent_is_named(serving):
+    server = serving("flow")
+    controller = dejavla.connect(f"127.0.0.1:{server.port}", timeout=30).start(TASKS[0])
+    hasty = dejavla.connect(server.url).start(TASKS[0])
+    hasty._predictor._link._timeout, go_on = 0.01, threading.Event()
+    with mock.patch.object(Policy, "sample_together", lambda *_: [go_on.wait(30)]):
+        with pytest.raises(UserError, match="did not answer"):
+            hasty.predict(at(0))
+        go_on.set()
+        with pytest.raises(UserError, match="is closed"):  # And not the first call's late reply.
+            hasty.predict(at(0))
+    server.close()
+    with pytest.raises(UserError, match=r"is closed.*ends the episode"):
+        controller.step(at(0))
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(UserError, match=r"no answer from 127.0.0.1.*dejavla serve") as refusal:
+            dejavla.connect(f"ws://127.0.0.1:{unused.getsockname()[1]}?key=hidden")
+    assert "hidden" not in str(refusal.value)
