@@ -57,6 +57,7 @@ class Small(Tiny):
 
     def __init__(self, settings: SmallSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
+        del self.vocabulary
         self.grid, self.patches = settings.grid, settings.patches
         if layout.files is None:
             remedy = "Check the name and the network, or give --small.{}-encoder another hub id or a folder."

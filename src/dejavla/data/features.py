@@ -40,9 +40,10 @@ def cache_features(
     frames: Callable[[Rows], Picture],
     encode: Callable[[Picture], Bytes],
     seconds: float = math.inf,
+    enough: float = math.inf,
     sweeps_at_least: int = 0,
 ) -> tuple[Rows, Callable[[Rows], Bytes]]:
-    """Encode as many sweeps as fit in `seconds` and on the disk, but for what the cache holds already.
+    """Go through as many sweeps as fit in `seconds` and on the disk, or until there are `enough` rows.
 
     Rows number the episodes' steps. `encode` maps pictures [B, V, size, size, 3] to B rows of bytes.
     Returns the rows that have features, in order, and a function that reads some of them.
@@ -53,6 +54,8 @@ def cache_features(
     with reporting_disk_faults(), progress_bar() as bar:
         cache_folder().mkdir(parents=True, exist_ok=True)
         for number in bar.track(range(len(_SWEEPS)), description="Encoding pictures"):
+            if len(records) >= enough:
+                break
             clips = [
                 np.arange(start + _SWEEPS[number], start + length, len(_SWEEPS))
                 for start, length in zip(starts, lengths, strict=False)

@@ -24,9 +24,11 @@ def open_feature_caches(
 
     def cache(corpus: Corpus, encode: Callable) -> tuple[Rows, Callable]:
         left = 60 * settings.minutes - clock() if settings.minutes else math.inf
+        seen = 2 * settings.steps * settings.batch_size if settings.steps else math.inf  # With their futures.
         seconds = _SHARE * left * len(corpus) / sum(map(len, corpora))
+        enough = seen * len(corpus) / len(trained)
         return cache_features(
-            corpus.lengths.tolist(), corpus.frames, encode, seconds, int(corpus is held_out)
+            corpus.lengths.tolist(), corpus.frames, encode, seconds, enough, int(corpus is held_out)
         )
 
     for corpus in corpora:
@@ -36,7 +38,7 @@ def open_feature_caches(
 def caches_backbone(model: Model, trained: Corpus, settings: TrainSettings) -> bool:
     """Not for a run that sees most pictures never, nor for shards, which must all encode in step."""
     is_short = settings.steps is not None and settings.steps * settings.batch_size < len(trained)
-    return model.backbone.sees_frozen and not is_short and not settings.shard
+    return model.backbone.sees_frozen and not is_short and not settings.fsdp
 
 
 def cache_backbone(model: Model, trained: Corpus, held_out: Corpus | None) -> None:
