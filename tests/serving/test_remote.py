@@ -4,17 +4,20 @@ import socket
 import threading
 from collections import Counter, UserDict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
-from small import ARM, CHUNK, TASKS, act, labelled_recording, unit_noise
+from small import ARM, CHUNK, TASKS, act, labelled_episodes, labelled_recording, make_rig, unit_noise
 from wires import EPISODE, EVERY_METHOD, at, eventually, policy_with
 
 import dejavla
 from dejavla import Policy, UserError
+from dejavla.backbones import BACKBONES
 from dejavla.client import remote
 from dejavla.client.link import Link
+from dejavla.methods import METHODS
 from dejavla.serving.batching import Batcher
 
 
@@ -165,3 +168,25 @@ def test_a_server_that_is_gone_or_silent_is_named(serving):
         with pytest.raises(UserError, match=r"no answer from 127.0.0.1.*dejavla serve") as refusal:
             dejavla.connect(f"ws://127.0.0.1:{unused.getsockname()[1]}?key=hidden")
     assert "hidden" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_every_backbone_serves_camera_sized_pictures_and_batches_unequal_instructions(serving, backbone):
+    policy = make_rig(labelled_episodes(), backbone=backbone, method=",".join(METHODS)).policy
+    server, texts = serving(policy), [TASKS[0], "push the box, push the box"]
+    observation = at(0) | {"images": {name: each.repeat(2, 1) for name, each in at(0)["images"].items()}}
+    server._batcher._worker.submit(eventually, lambda: len(server._batcher._waiting) == 2)
+    with ThreadPoolExecutor(2) as pool:
+        chunks = list(
+            pool.map(lambda text: dejavla.connect(server.url).start(text).predict(observation), texts)
+        )
+    np.testing.assert_allclose(chunks, [policy.start(text).predict(observation) for text in texts], atol=1e-4)
+
+
+@pytest.mark.parametrize("method", EVERY_METHOD[1:])
+def test_a_new_instruction_reaches_each_method(method):
+    """Given before the first step, it must act as if it had been the first."""
+    controller = policy_with(method).start(TASKS[0])
+    controller.instruct(TASKS[1])
+    actions = [controller.step(at(step)) for step in range(10)]
+    np.testing.assert_array_equal(actions, act(policy_with(method), replace(EPISODE, instruction=TASKS[1])))
