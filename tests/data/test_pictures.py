@@ -100,7 +100,9 @@ def test_a_playlist_under_the_name_of_a_video_is_not_followed(v2):
 def test_one_missing_video(v2):
     v2.video.unlink()
     data = open_dataset(v2.path)
-    assert inspect(v2.path)["problems"] == ["The video of camera 'top' is missing for episode 1."]
+    missing, remedy = inspect(v2.path)["faults"]
+    assert missing.startswith("The video of camera 'top' is missing for episode 1,")
+    assert remedy.endswith("--skip-episodes 1")
     with pytest.raises(UserError, match=r"Episode 1, camera 'top': .*000001\.mp4 is missing"):
         cache_frames(data, ["top"], 8)
 

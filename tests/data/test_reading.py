@@ -48,10 +48,21 @@ def test_tasks_are_a_column_or_an_unnamed_index(v3, recordings, column):
     assert_same(open_dataset(v3.path), recordings)
 
 
-def test_meta_files_as_editors_save_them(v2, recordings):
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("utf-8-sig", "\r\n \r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_meta_files_as_editors_save_them(v2, recordings, encoding, end):
     for path in (v2.path / "meta").iterdir():
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n \r\n"))
+        path.write_bytes(path.read_text().replace("task ", "tâche ").replace("\n", end).encode(encoding))
+    for recording in recordings:
+        recording.instruction = recording.instruction.replace("task", "tâche")
     assert_same(open_dataset(v2.path), recordings)
+
+
+def test_an_old_code_page_is_not_guessed(v2):
+    (v2.path / "meta/tasks.jsonl").write_text('{"task_index": 0, "task": "tâche"}', encoding="cp1252")
+    with pytest.raises(UserError, match=r"tasks\.jsonl is not UTF-8"):
+        open_dataset(v2.path)
 
 
 def test_shuffled_rows_are_put_in_order(v3, recordings):
@@ -137,18 +148,66 @@ def test_bad_rows_are_refused_when_their_episode_is_read(v2, columns, message):
     [
         ({"codebase_version": "v4.0"}, r"'v4\.0', and dejavla reads v2\.0"),
         ({"storage_format": "lance"}, "lance"),
-        ({"fps": 0}, "fps"),
         ({"data_path": "../v3/data/chunk-000/file-000.parquet"}, "inside the dataset's folder"),
         ({"video_path": "/videos/{video_key}.mp4"}, "inside the dataset's folder"),
         ({"video_path": "..\\{video_key}.mp4"}, "inside the dataset's folder"),
         ({"features": {"../../../top": {"dtype": "video"}}}, "inside the dataset's folder"),
-        ({"video_path": "videos/{camera}.mp4"}, "uses 'camera'"),
     ],
 )
 def test_bad_declarations_are_refused(either, changes, message):
     either.edit_info(**changes)
     with pytest.raises(UserError, match=message):
         open_dataset(either.path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "oddity"),
+    [
+        ({"fps": 0}, "no usable fps, and the timestamps make it 10. 10 is used"),
+        ({"fps": 30}, "fps as 30, and the timestamps make it 10. 10 is used"),
+        ({"video_path": "videos/{camera}.mp4"}, "gives video_path as"),
+        ({"video_path": None}, "gives video_path as None"),
+        ({"data_path": "data/train-{episode_index:05d}.parquet"}, "gives data_path as"),
+        ({"codebase_version": "v2.0", "chunks_size": 1}, ""),
+        ({"codebase_version": "v3.0"}, ""),
+        ({"features": {"observation.images.top": {"dtype": "image", "shape": [10**12, 1]}}}, ""),
+    ],
+)
+def test_wrong_declarations_with_one_sensible_reading(either, recordings, changes, oddity):
+    either.edit_info(**changes)
+    data = open_dataset(either.path)
+    assert_same(data, recordings)
+    assert data.fps == 10
+    assert oddity in " ".join(data.problems)
+
+
+def test_a_slow_recorder_keeps_the_rate_of_its_videos_and_is_reported(v3):
+    v3.set_columns({"timestamp": pq.read_table(v3.rows)["timestamp"].to_numpy() * 2})
+    data = open_dataset(v3.path)
+    assert data.fps == 10
+    assert "timestamps make it 5. 10 is used; --fps" in data.problems[0]
+
+
+@pytest.mark.parametrize("name", ["tasks.jsonl", "episodes.jsonl"])
+def test_one_lost_table_is_made_up_for_by_the_other(v2, recordings, name):
+    (v2.path / "meta" / name).unlink()
+    data = open_dataset(v2.path)
+    assert_same(data, recordings)
+    assert len(data.problems) == 1
+
+
+def test_modality_names_slices_and_renames_cameras(v2, recordings):
+    slices = {"arm": {"start": 0, "end": 2}, "grip": {"start": 2, "end": 3}}
+    modality = {
+        "state": slices,
+        "action": {"move": {"start": 0, "end": 2, "absolute": False}, "lost": {"start": 2, "end": 9}},
+        "video": {"front": {"original_key": "observation.images.top"}},
+    }
+    (v2.path / "meta/modality.json").write_text(json.dumps(modality), encoding="utf-16")
+    data = open_dataset(v2.path, state=["state.grip", "state.arm[1]"])
+    assert (data.cameras, data.state_names, data.relative_actions) == (("front",), ("grip", "arm_1"), {0, 1})
+    np.testing.assert_array_equal(data[1].states, recordings[1].states[:, [2, 1]])
+    assert "action.lost" in data.problems[0]
 
 
 def test_odd_values_in_info_give_an_error_or_the_right_rows(either, recordings):

@@ -29,7 +29,8 @@ class Stamp(NamedTuple):
     @classmethod
     def of(cls, path: Path) -> "Stamp":
         status = path.stat()
-        return cls(path, status.st_size, status.st_mtime_ns)
+        # Copying and unpacking restore the time of modification, but not that of the last change.
+        return cls(path, status.st_size, status.st_mtime_ns + status.st_ctime_ns)
 
 
 class Reader(Protocol):
@@ -57,11 +58,8 @@ class Clip(ABC):
         """Everything besides the file that decides which pictures these are."""
 
     @abstractmethod
-    def _positions(self, stamp: Stamp) -> NDArray[np.int64]:
-        """For each step, the number of its picture in the file."""
-
-    @abstractmethod
-    def _reader(self, stamp: Stamp) -> Reader: ...
+    def read(self, steps: slice) -> Iterator[Picture]:
+        """The pictures of consecutive steps."""
 
     def check(self) -> str | None:
         """Raise if pictures are missing, without decoding any. Return what is odd but readable."""
@@ -71,13 +69,6 @@ class Clip(ABC):
     def stamp(self) -> Stamp:
         with self._naming_faults():
             return Stamp.of(self.path)
-
-    def read(self, steps: slice) -> Iterator[Picture]:
-        stamp = self.stamp()
-        with self._naming_faults():
-            positions = self._positions(stamp)[steps].tolist()
-            with _pool.borrow((stamp, self.camera), lambda: self._reader(stamp)) as reader:
-                yield from map(reader.read, positions)
 
     @contextmanager
     def _naming_faults(self) -> Iterator[None]:
@@ -90,8 +81,30 @@ class Clip(ABC):
                 fault = str(error)
             raise UserError(
                 f"Episode {self.episode}, camera {self.camera!r}: {self.path} {fault}. "
-                "Restore the file, or remove that episode or camera from the dataset."
+                f"Restore the file, or leave it out: --skip-episodes {self.episode}"
             ) from error
+
+
+class StreamedClip(Clip):
+    """One whose file is costly to open and to seek in, so that a reader is kept for it."""
+
+    @abstractmethod
+    def _positions(self, stamp: Stamp) -> NDArray[np.int64]:
+        """For each step, the number of its picture in the file."""
+
+    @abstractmethod
+    def _reader(self, stamp: Stamp) -> Reader: ...
+
+    def _stream(self) -> str:
+        """Tells apart the cameras that share a file."""
+        return ""
+
+    def read(self, steps: slice) -> Iterator[Picture]:
+        stamp = self.stamp()
+        with self._naming_faults():
+            positions = self._positions(stamp)[steps].tolist()
+            with _pool.borrow((stamp, self._stream()), lambda: self._reader(stamp)) as reader:
+                yield from map(reader.read, positions)
 
 
 class _ReaderPool:

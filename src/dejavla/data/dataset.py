@@ -2,13 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import overload
 
 from dejavla.data.clips import Clip
+from dejavla.data.selection import skipping
 from dejavla.errors import UserError
 from dejavla.schema import ActionDimension, Episode, Floats, Picture, Segment
+
+
+class LostEpisodes(UserError):
+    """A dataset cannot be opened until these episodes are restored or left out."""
+
+    def __init__(self, cause: str, episodes: Sequence[int]) -> None:
+        super().__init__(f"{cause} Or do without {numbered('episode', episodes)}: {skipping(episodes)}")
+        self.cause, self.episodes = cause, episodes
+
+    def __reduce__(self) -> tuple[type, tuple[str, Sequence[int]]]:
+        return type(self), (self.cause, self.episodes)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -23,6 +35,11 @@ class StoredEpisode(Episode):
     segments: tuple[Segment, ...] = ()
     clips: Mapping[str, Clip]  # Also for declared cameras without files, so that an error can name the file.
     oddities: tuple[str, ...] = ()  # Clauses that the dataset completes with the episodes that share them.
+    origin: str | None = None  # Its fingerprint before a selection edited it: it is still the same episode.
+
+    @property
+    def fingerprint(self) -> str:
+        return self.origin or super().fingerprint
 
     def clip(self, camera: str) -> Clip:
         require_camera(self, camera, self.clips)
@@ -47,13 +64,19 @@ class Dataset(Sequence[Episode]):
 
     source: str
     format: str
+    robot_type: str | None = None  # If the files name it.
     fps: float
+    fps_assumed: bool = False  # Neither the files nor their format give a rate.
     cameras: tuple[str, ...]  # Those that have files.
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
     declared_actions: tuple[ActionDimension, ...] | None = None  # If the files say what their actions mean.
+    relative_actions: frozenset[int] = frozenset()  # Dimensions that the files say are not absolute.
+    settled_kinds: Mapping[str, str] = field(default_factory=dict)  # The user's word, by name or number.
+    indices: Sequence[int] = ()  # The episodes' numbers, known without reading them.
     loaders: Sequence[Callable[[], StoredEpisode]]
     layout_problems: Sequence[str] = ()  # Those that show without reading rows.
+    layout_faults: Sequence[str] = ()  # Those that the user must settle before anything is learnt from it.
 
     def __len__(self) -> int:
         return len(self.loaders)
@@ -76,7 +99,8 @@ class Dataset(Sequence[Episode]):
     def problems(self) -> list[str]:
         """What is odd but readable, in sentences. Reads every row, and no picture."""
         oddities = ((oddity, episode.index) for episode in self for oddity in episode.oddities)
-        return [*self.layout_problems, *by_episode(oddities)]
+        rate = [f"No rate is stored, so {self.fps:g} Hz is assumed. --fps sets the true one."]
+        return [*self.layout_faults, *self.layout_problems, *rate[: self.fps_assumed], *by_episode(oddities)]
 
     def __repr__(self) -> str:
         return f"<Dataset {self.source!r}: {self.format}, {len(self)} episodes>"

@@ -31,8 +31,12 @@ class Timeline:
     period: float
 
     def span(self, start: float, stop: float) -> range:
-        """The frames of a stretch of time, whose ends may be rounded by up to half a frame."""
-        return range(*np.searchsorted(self.seconds, np.array([start, stop]) - self.period / 2))
+        return frames_between(self.seconds, self.period, start, stop)
+
+
+def frames_between(seconds: NDArray[np.float64], period: float, start: float, stop: float) -> range:
+    """The frames of a stretch of time, whose ends may be rounded by up to half a frame."""
+    return range(*seconds.searchsorted([start - period / 2, stop - period / 2]))
 
 
 @lru_cache(maxsize=32)

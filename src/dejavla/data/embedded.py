@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from PIL import Image
 
-from dejavla.data.clips import Clip, ClipFault, Reader, Stamp
+from dejavla.data.arrays import decode_picture
+from dejavla.data.clips import ClipFault, Reader, Stamp, StreamedClip
 from dejavla.schema import Picture
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class EmbeddedClip(Clip):
+class EmbeddedClip(StreamedClip):
     column: str
     rows: NDArray[np.int64]  # [T] row numbers in the file.
 
     def selection(self) -> bytes:
         return self.column.encode() + self.rows.tobytes()
+
+    def _stream(self) -> str:
+        return self.column
 
     def _positions(self, stamp: Stamp) -> NDArray[np.int64]:
         return self.rows
@@ -52,15 +54,8 @@ class _ColumnReader:
             encoded = cell.get("bytes") if isinstance(cell, dict) else cell
             if not isinstance(encoded, bytes):
                 raise ClipFault(f"holds no picture in row {position}")
-            with Image.open(BytesIO(encoded), formats=["PNG", "JPEG", "WEBP", "TIFF", "BMP"]) as image:
-                return np.array(image.convert("RGB"))
-        except (
-            pa.ArrowException,
-            OSError,
-            SyntaxError,
-            StopIteration,
-            Image.DecompressionBombError,
-        ) as error:
+            return decode_picture(encoded)
+        except (pa.ArrowException, OSError, ValueError, StopIteration) as error:
             raise ClipFault(f"is damaged (the picture in row {position} does not decode)") from error
 
     def _cell(self, row: int) -> dict[str, bytes] | bytes | None:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ import numpy as np
 from joblib import cpu_count
 
 from dejavla.data.clips import ClipFault, Stamp
-from dejavla.data.dataset import Dataset, StoredEpisode
+from dejavla.data.dataset import Dataset, LostEpisodes, StoredEpisode
 from dejavla.data.decoding import Decoder, timeline_of
+from dejavla.data.selection import Selection
 from dejavla.data.tables import read_text
 from dejavla.data.video import ResampledClip, steps_in
 from dejavla.errors import UserError
@@ -42,24 +43,29 @@ class _Footage(StoredEpisode):
             return hashlib.sha256(str(size).encode() + file.read(2**16)).hexdigest()[:20]
 
 
-def read_footage(paths: Sequence[Path], source: str, fps: float | None = None) -> Dataset:
+def read_footage(paths: Sequence[Path], source: str, selection: Selection) -> Dataset:
     """Every file is opened here, so that an unreadable one is named before any work is spent on the rest."""
+    indices = selection.pick_episodes(range(len(paths)), source)
+    cameras = tuple(selection.pick_cameras([CAMERA], source))
+    if not cameras:
+        raise UserError(f"{source} holds only pictures, so its camera cannot be left out.")
     with ThreadPoolExecutor(cpu_count()) as threads:
-        results = list(threads.map(_measure, paths))
-    lengths = [it for it in results if isinstance(it, _Length)]
-    if faults := [it for it in results if isinstance(it, str)]:
-        raise UserError(f"{'; '.join(faults[:20])}. Restore such files, or move them out of {source}.")
-    rate = fps or min(
-        max(round(float(np.quantile([it.fps for it in lengths], 0.5, method="lower"))), 1), MAX_FPS
-    )
+        results = dict(zip(indices, threads.map(_measure, [paths[index] for index in indices]), strict=True))
+    lengths = {index: it for index, it in results.items() if isinstance(it, _Length)}
+    if faults := {index: it for index, it in results.items() if isinstance(it, str)}:
+        raise LostEpisodes(f"{'; '.join(list(faults.values())[:20])}. Restore such files.", list(faults))
+    usual = float(np.quantile([it.fps for it in lengths.values()], 0.5, method="lower"))
+    fps = float(selection.fps or min(max(round(usual), 1), MAX_FPS))
+    episode = partial(_episode, fps=fps, camera=cameras[0], instruction=selection.instruction)
     return Dataset(
         source=source,
         format="video",
-        fps=float(rate),
-        cameras=(CAMERA,),
+        fps=fps,
+        cameras=cameras,
         state_names=(),
         action_names=(),
-        loaders=[partial(_episode, n, path, lengths[n].seconds, rate) for n, path in enumerate(paths)],
+        indices=indices,
+        loaders=[cache(partial(episode, index, paths[index], lengths[index].seconds)) for index in indices],
     )
 
 
@@ -79,13 +85,15 @@ def _measure(path: Path) -> _Length | str:
     return _Length(seconds[-1], (len(seconds) - 1) / seconds[-1] if seconds[-1] else MAX_FPS)
 
 
-def _episode(index: int, path: Path, seconds: float, fps: float) -> StoredEpisode:
+def _episode(
+    index: int, path: Path, seconds: float, fps: float, camera: str, instruction: str
+) -> StoredEpisode:
     nothing, caption = np.empty((steps_in(seconds, fps), 0), np.float32), path.with_suffix(".txt")
     return _Footage(
         index=index,
-        instruction=" ".join(read_text(caption).split()) if caption.is_file() else "",
+        instruction=" ".join(read_text(caption).split()) if caption.is_file() else instruction,
         states=nothing,
         actions=nothing,
-        cameras=(CAMERA,),
-        clips={CAMERA: ResampledClip(path=path, episode=index, camera=CAMERA, fps=fps)},
+        cameras=(camera,),
+        clips={camera: ResampledClip(path=path, episode=index, camera=camera, fps=fps)},
     )

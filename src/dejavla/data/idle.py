@@ -4,12 +4,12 @@ Every kind of action is first turned into a position, so that trembling averages
 Axes: T steps, P positions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dejavla.schema import Episode, Robot
+from dejavla.schema import Episode, Picture, Robot
 
 Matrix = NDArray[np.float64]
 
@@ -18,6 +18,13 @@ NOISE_MARGIN = 4  # Median second differences: about six standard deviations of 
 PERSISTENCE = 3  # Steps that a departure lasts. Anything shorter is a glitch.
 SETTLING = 5  # How much further a measured position may stray: arms sag and catch up with a steady target.
 CREEP = 0.01  # A step smaller than this share of a departure is no motion.
+PAUSE_SECONDS = 3
+_VISIBLE_CHANGE = 40  # Grey levels; above a camera's noise.
+_CHANGED_SHARE = 0.0005  # Of a picture's values: one colour of about 4 x 4 pixels at 96.
+_MAX_SAMPLE = 1000  # Episodes that set the tolerance.
+
+# From an episode's position and some of its steps [K], to small pictures [K, cameras, height, width, 3].
+Pictures = Callable[[int, NDArray[np.int64]], Picture]
 
 
 def idle_starts(episodes: Sequence[Episode], robot: Robot) -> list[int]:
@@ -26,6 +33,40 @@ def idle_starts(episodes: Sequence[Episode], robot: Robot) -> list[int]:
         return [0] * len(episodes)
     tolerance = _tolerance(episodes, robot)
     return [_onset(_path(episode, robot) / tolerance) for episode in episodes]
+
+
+def idle_steps(episodes: Sequence[Episode], robot: Robot, pictures: Pictures) -> list[int]:
+    """The steps to skip at each episode's start: its rest, unless the robot may be waiting for a sight."""
+    skipped = []
+    for position, (episode, idle) in enumerate(zip(episodes, idle_starts(episodes, robot), strict=True)):
+        if idle > 1 and robot.cameras:
+            # The robot's own motion may show in the last steps, so they count only while its state rests.
+            drift = np.abs(episode.states[: idle + 1] - episode.states[0])
+            resting = np.flatnonzero((drift <= drift[: max(idle - 2, 1)].max(axis=0)).all(axis=1))
+            idle = 0 if _something_happens(pictures, position, resting) else idle
+        skipped.append(max(idle - 1, 0))
+    return skipped
+
+
+def _something_happens(pictures: Pictures, position: int, steps: NDArray[np.int64]) -> bool:
+    first = pictures(position, steps[:1])
+    for some in np.array_split(steps, -(-len(steps) // 64)):
+        seen = pictures(position, some)
+        changed = np.maximum(seen, first) - np.minimum(seen, first) > _VISIBLE_CHANGE
+        if any(np.count_nonzero(view) > _CHANGED_SHARE * view.size for row in changed for view in row):
+            return True
+    return False
+
+
+def rests(episodes: Sequence[Episode], robot: Robot) -> list[tuple[int, bool]]:
+    """For each episode, its leading steps at rest, and whether it later rests for `PAUSE_SECONDS`."""
+    tolerance, stride, found = _tolerance(episodes, robot), max(round(PAUSE_SECONDS * robot.fps / 4), 1), []
+    for episode in episodes:
+        path = _path(episode, robot) / tolerance
+        onset = _onset(path)
+        still = np.abs(np.diff(path[onset::stride], axis=0)).max(axis=1, initial=0) < 0.1
+        found.append((onset, bytes([True] * 4) in still.tobytes()))
+    return found
 
 
 def _watched(robot: Robot) -> list[int]:
@@ -48,7 +89,7 @@ def _path(episode: Episode, robot: Robot) -> Matrix:
 def _tolerance(episodes: Sequence[Episode], robot: Robot) -> Matrix:
     """[P]: how far each position may stray and still be at rest."""
     travels, jitters = [], []
-    for episode in episodes:
+    for episode in episodes[:: -(-len(episodes) // _MAX_SAMPLE)]:
         path = _path(episode, robot)
         travels.append(np.ptp(path, axis=0))
         jitters.append(np.median(np.abs(np.diff(path, 2, axis=0, prepend=path[:1])), axis=0))

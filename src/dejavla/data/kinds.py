@@ -21,7 +21,7 @@ _POSITION_WORDS = re.compile(r"q?pos|positions?|abs|absolute|target|angle")
 
 def infer_robot(dataset: Dataset, kinds: Mapping[str, str] | None = None) -> Robot:
     """The robot behind a dataset. `kinds` settles dimensions, which it gives by name or by number."""
-    settled = _parse_kinds(kinds or {}, dataset.action_names)
+    settled = _parse_kinds({**dataset.settled_kinds, **(kinds or {})}, dataset.action_names)
     evidence = (
         gather_evidence(dataset) if dataset.action_names and (settled or not dataset.declared_actions) else []
     )
@@ -44,7 +44,10 @@ def _infer_kinds(dataset: Dataset, evidence: Sequence[Evidence]) -> list[ActionK
     clear = [_clear_kind(name, it, dataset) for name, it in pairs]
     moving = [kind for kind in clear if kind not in (None, "gripper")]
     usual = mode(moving) if moving else None
-    return [kind or _likely_kind(it, usual) for kind, it in zip(clear, evidence, strict=True)]
+    kinds = [kind or _likely_kind(it, usual) for kind, it in zip(clear, evidence, strict=True)]
+    return [
+        "delta" if it == "absolute" and n in dataset.relative_actions else it for n, it in enumerate(kinds)
+    ]
 
 
 def _clear_kind(name: str, evidence: Evidence, dataset: Dataset) -> ActionKind | None:

@@ -2,52 +2,108 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dejavla.data import footage
 from dejavla.data.dataset import Dataset
+from dejavla.data.editing import edited
 from dejavla.data.lerobot.info import INFO_FILE
 from dejavla.data.lerobot.reader import read_lerobot
+from dejavla.data.selection import Selection
 from dejavla.errors import UserError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HDF5_SUFFIXES = (".hdf5", ".h5")
+_FORMATS = "a LeRobot folder, HDF5 files, a Diffusion Policy zarr, or videos"
 
 
-def open_dataset(source: str | Path) -> Dataset:
-    """Open LeRobot v2.0, v2.1 or v3.0 data from a folder, or from the hub by an id such as `owner/name`."""
-    folder = Path(source).expanduser()
-    if not folder.exists():
-        if not _HUB_ID.fullmatch(Path(source).as_posix()) or str(source).startswith("."):
-            raise UserError(
-                f"{source} does not exist. Give a dataset's folder, or a hub id such as owner/name."
-            )
-        if folder.parent.is_dir():
-            raise UserError(
-                f"{source} does not exist. Check the spelling. It was not looked up as a hub id, because "
-                f"{folder.parent} is a folder here."
-            )
-        folder = _download(folder.as_posix())
-    if not (folder / INFO_FILE).is_file():
-        inside = sorted(str(path.parents[1]) for path in folder.glob(f"*/{INFO_FILE}"))
-        videos = find_by_suffix(folder.resolve(), footage.SUFFIXES)
-        if videos and not inside and not find_by_suffix(folder, (".parquet",)):
-            return footage.read_footage(videos, str(source))
-        hint = f"Give one of the datasets inside it: {', '.join(inside)}." if inside else ""
+def open_dataset(source: str | Path, **selection: Any) -> Dataset:
+    """Open a folder, a file, or a hub id such as `owner/name`, in any format that dejavla reads.
+
+    `selection` holds the fields of `Selection`, as in `skip_episodes=[3], state=["obs/eef_pos"]`.
+    """
+    return open_selected(source, Selection.parse(selection), [source])
+
+
+def open_selected(source: str | Path, selection: Selection, among: Sequence[str | Path]) -> Dataset:
+    """Open one of several sources, to which the selection's entries may refer by name."""
+    selection = selection.for_source(source, among)
+    return edited(_read(_locate(source).resolve(), str(source), selection), selection)
+
+
+def _locate(source: str | Path) -> Path:
+    path = Path(source).expanduser()
+    if path.exists():
+        return path
+    named_file = path.suffix.lower() in (*_HDF5_SUFFIXES, ".zarr", ".zip", *footage.SUFFIXES)
+    if not _HUB_ID.fullmatch(Path(source).as_posix()) or str(source).startswith(".") or named_file:
         raise UserError(
-            f"{source} is not a LeRobot dataset: it has no {INFO_FILE}. "
-            f"{hint or 'Give the folder that holds meta and data.'}"
+            f"{source} does not exist. Give a dataset's folder or file, or a hub id such as owner/name."
         )
-    return read_lerobot(folder.resolve(), str(source))
+    if path.parent.is_dir():
+        raise UserError(
+            f"{source} does not exist. Check the spelling. It was not looked up as a hub id, because "
+            f"{path.parent} is a folder here."
+        )
+    return _download(path.as_posix())
 
 
-def find_by_suffix(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """The file itself, or those below a folder, with 2 before 10. Hidden ones are a system's own."""
-    found = [] if path.is_dir() else [str(path)]
-    for folder, folders, names in os.walk(path):
+def _read(path: Path, source: str, selection: Selection) -> Dataset:
+    if (path / INFO_FILE).is_file():
+        return read_lerobot(path, source, selection)
+    # By the name that was given, since the hub's cache links each file to one without a suffix.
+    name = Path(source).name.lower() if path.is_file() else ""
+    if name.endswith(".zip") or (path / "meta/episode_ends").is_dir():
+        return _read_zarr(path, source, selection)
+    inside, files = _walk(path)
+    hdf5, videos = (
+        [it for it in files if (name or it.name.lower()).endswith(ends)]
+        for ends in (_HDF5_SUFFIXES, footage.SUFFIXES)
+    )
+    if inside:
+        listed = ", ".join(map(str, inside[:20]))
+        raise UserError(f"{source} is not a dataset itself. Give one of the datasets inside it: {listed}.")
+    if hdf5:
+        from dejavla.data.hdf5.reader import read_hdf5  # h5py is slow to import.
+
+        return read_hdf5(hdf5, source, selection)
+    # Videos beside rows, or in LeRobot's own folders, are what is left of a dataset.
+    if any(it.suffix == ".parquet" or re.fullmatch(r"chunk-\d+", it.parent.name) for it in files):
+        raise UserError(
+            f"{source} has no {INFO_FILE}. Restore it, or give the folder that holds meta and data."
+        )
+    if videos:
+        return footage.read_footage(videos, source, selection)
+    if any(".tfrecord" in it.name for it in files):
+        raise UserError(
+            f"{source} is RLDS, which only TensorFlow reads. Convert it to LeRobot's format first."
+        )
+    raise UserError(f"{source} is not a dataset that dejavla reads. Give {_FORMATS}.")
+
+
+def _read_zarr(path: Path, source: str, selection: Selection) -> Dataset:
+    try:
+        from dejavla.data.replay.reader import read_replay_buffer
+    except ModuleNotFoundError as error:
+        raise UserError(f"Reading {source} needs {error.name}: pip install 'dejavla[zarr]'") from error
+    return read_replay_buffer(path, source, selection)
+
+
+def _walk(path: Path) -> tuple[list[Path], list[Path]]:
+    """The datasets and the other files below a path, with 2 before 10. Hidden ones are a system's own."""
+    datasets, files = [], [path] if path.is_file() else []
+    for place, folders, names in os.walk(path):
+        folder = Path(place)
+        if (folder / INFO_FILE).is_file() or (folder / "meta/episode_ends").is_dir():
+            datasets.append(folder)
+            folders.clear()
+            continue
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [f"{folder}{os.sep}{name}" for name in names if not name.startswith(".")]
-    wanted = [name for name in found if name.lower().endswith(suffixes)]
-    return [Path(name) for name in sorted(wanted, key=lambda it: (re.sub(r"\d+", _padded, it), it))]
+        datasets += [folder / name for name in names if name.endswith(".zarr.zip")]
+        files += [folder / name for name in names if not name.startswith(".")]
+    return sorted(datasets), sorted(files, key=lambda it: (re.sub(r"\d+", _padded, str(it)), it))
 
 
 def _padded(number: re.Match[str]) -> str:

@@ -1,6 +1,7 @@
 """The one resizer, shared by the frame cache and the live controller."""
 
 import numpy as np
+from PIL import Image
 
 from dejavla.control.pictures import stretch
 from dejavla.schema import Floats, Framing, Picture
@@ -31,3 +32,16 @@ def _pad(picture: Picture, size: int, framing: Framing, border: float) -> Floats
     square = np.full((size, size, 3), border, np.float32)
     square[top : top + height, left : left + width] = resized[0].permute(1, 2, 0).numpy()
     return square
+
+
+def thumbnail(picture: Picture) -> Picture:
+    """Small enough to compare quickly, and to average a camera's noise away."""
+    return resize(picture, 96) if max(picture.shape) > 96 else picture
+
+
+def rescale(picture: Picture, height: int, width: int) -> Picture:
+    if picture.shape[:2] == (height, width):
+        return picture
+    return np.array(
+        Image.fromarray(picture).resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
+    )

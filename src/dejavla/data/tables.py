@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
@@ -39,16 +38,21 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_text(path: Path) -> str:
-    """As editors save it: in UTF-8 or UTF-16, with or without a byte-order mark, and any line ends."""
     with reading(path):
+        if not path.is_file() and path.exists():
+            raise ValueError("it is no plain file")
         if (size := path.stat().st_size) > MAX_TEXT_BYTES:
             raise ValueError(f"it holds {size / 1e9:.1f} GB, and the limit is {MAX_TEXT_BYTES / 1e9:.0f}")
-        data = path.read_bytes()
-        try:
-            text = data.decode(json.detect_encoding(data))
-        except UnicodeDecodeError as error:
-            # Which of the old code pages it is in cannot be told.
-            raise UserError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+        return decode_text(path.read_bytes(), path)
+
+
+def decode_text(content: bytes, path: Path) -> str:
+    """As editors save it: in UTF-8 or UTF-16, with or without a byte-order mark, and any line ends."""
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        # Which of the old code pages it is in cannot be told.
+        raise UserError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -64,7 +68,7 @@ def read_json_lines(path: Path, model: type[Model]) -> list[Model]:
 
 def read_parquet(path: Path, wanted: Callable[[str], bool]) -> pa.Table:
     """The columns whose names are wanted. The others may hold pictures, and are not touched."""
-    with reading(path), pq.ParquetFile(path) as file:
+    with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
         return file.read([name for name in file.schema_arrow.names if wanted(name)], use_threads=False)
 
 
@@ -72,11 +76,13 @@ def numbers(table: pa.Table, name: str) -> NDArray[Any]:
     """A numeric column as [rows, width], from scalars or from lists nested to any depth. Nulls become NaN."""
     if name not in table.column_names:
         raise ValueError(f"it has no column {name!r}")
-    values = table[name].combine_chunks()
+    column = table[name]
+    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
-    while hasattr(values.type, "value_type") and pa.types.is_nested(values.type):
-        if values.null_count or len(pc.unique(pc.list_value_length(values))) > 1:
+    while isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        lengths = [0] if pa.types.is_fixed_size_list(values.type) else np.diff(values.offsets.to_numpy())
+        if values.null_count or np.ptp(lengths):
             raise ValueError(f"the rows of {name!r} differ in length")
         values = values.flatten()
     flat = values.to_numpy(zero_copy_only=False)
@@ -87,7 +93,11 @@ def numbers(table: pa.Table, name: str) -> NDArray[Any]:
 
 def integers(table: pa.Table, name: str) -> NDArray[np.int64]:
     """A column of one whole number a row, [rows]."""
-    values = numbers(table, name)[:, 0]
-    if not np.isfinite(values).all():
+    return whole_numbers(numbers(table, name), name)
+
+
+def whole_numbers(column: NDArray[Any], name: str) -> NDArray[np.int64]:
+    """[rows, width] to [rows]."""
+    if not (np.abs(column[:, 0]) < 2**62).all():
         raise ValueError(f"{name!r} has empty cells")
-    return values.astype(np.int64)
+    return column[:, 0].astype(np.int64)

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dejavla.data.clips import Clip, ClipFault, Reader, Stamp
-from dejavla.data.decoding import Decoder, timeline_of
+from dejavla.data.clips import ClipFault, Reader, Stamp, StreamedClip
+from dejavla.data.decoding import Decoder, frames_between, timeline_of
+from dejavla.data.mp4 import indexed_seconds
 
 # Recorders often lose the last frame. A video that falls further short than this is cut or misplaced.
 MAX_SHORTFALL_FRAMES = 1.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class VideoClip(Clip):
+class VideoClip(StreamedClip):
     times: NDArray[np.float64]  # [T] the rows' timestamps, in seconds from the episode's start.
     start: float = 0.0  # The episode's span in a shared file, in seconds, end excluded.
     stop: float = np.inf
@@ -23,6 +24,10 @@ class VideoClip(Clip):
 
     def check(self) -> str | None:
         stamp = self.stamp()
+        if (seconds := indexed_seconds(stamp)) is not None:
+            span = frames_between(seconds, seconds[1], self.start, self.stop)
+            if len(span) == len(self.times):
+                return None
         with self._naming_faults():
             self._positions(stamp)
             if len(timeline_of(stamp).span(self.start, self.stop)) == len(self.times):
@@ -49,7 +54,7 @@ class VideoClip(Clip):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ResampledClip(Clip):
+class ResampledClip(StreamedClip):
     """A whole file at a steady rate, whatever its own: each step shows the frame nearest in time."""
 
     fps: float

@@ -100,7 +100,8 @@ class CameraEncoder:
         if picture.dtype != np.uint8 or picture.shape[2:] != (3,) or picture.shape != self._shape:
             raise UserError(
                 f"Episode {episode} has a {picture.dtype} picture of shape {picture.shape} from "
-                f"{self._camera!r}. Give uint8 [height, width, 3], in one size for each camera."
+                f"{self._camera!r}. Give uint8 [height, width, 3], in one size for each camera; "
+                "dejavla convert resizes with --image-size."
             )
 
     def _start_file(self) -> None:

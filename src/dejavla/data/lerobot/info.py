@@ -1,10 +1,13 @@
 """`meta/info.json`: the version, the features and the path templates."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator
 
 from dejavla.data.tables import read_json
 from dejavla.errors import UserError
@@ -17,6 +20,13 @@ VERSIONS = ("v2.0", "v2.1", "v3.0")
 # Narrower than str.format, which would follow attributes and pad to any width.
 _FIELD = re.compile(r"\{(\w+)(?::(0?\d?)d)?\}")
 _CAMERA_PREFIX = re.compile(r"^(observation\.images?\.|observation\.|video\.)")
+
+
+def _usable_rate(value: Any) -> float | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and 1e-3 <= float(value) <= 1e6:
+            return float(value)
+    return None
 
 
 class Feature(BaseModel):
@@ -37,11 +47,12 @@ class _Version(BaseModel):
 
 
 class Info(_Version):
-    fps: Annotated[float, Field(ge=1e-3, le=1e6)]
+    fps: Annotated[float | None, BeforeValidator(_usable_rate)] = None
+    robot_type: Any = None
     features: dict[str, Feature]
-    data_path: str
+    data_path: str | None = None
     video_path: str | None = None
-    chunks_size: Annotated[int, Field(gt=0)] = 1000
+    chunks_size: Any = None  # Only ever a guess at where a missing file should be.
     # Only ever compared with what the rows show.
     total_episodes: Any = None
     total_frames: Any = None
@@ -51,20 +62,18 @@ class Info(_Version):
     def shares_files(self) -> bool:
         return self.codebase_version == "v3.0"
 
-    def camera_keys(self) -> dict[str, str]:
-        """The features that hold colour pictures, by their short names."""
+    def camera_keys(self, renamed: dict[str, str]) -> dict[str, str]:
+        """The features that hold colour pictures, by their short names unless they are `renamed`."""
         keys = [
             key for key, it in self.features.items() if it.dtype in ("video", "image") and not it.is_depth
         ]
-        names = [_CAMERA_PREFIX.sub("", key) for key in keys]
+        names = [renamed.get(key) or _CAMERA_PREFIX.sub("", key) for key in keys]
         return {name if names.count(name) == 1 else key: key for name, key in zip(names, keys, strict=True)}
 
-    def dimension_names(self, key: str, width: int, stem: str) -> tuple[str, ...]:
-        """The declared names if they tell the dimensions apart, and otherwise `stem` with a number."""
+    def dimension_names(self, key: str, width: int) -> list[str]:
+        """The declared names, if they tell the dimensions apart."""
         declared = _strings(self.features[key].names) if key in self.features else []
-        if len(declared) == len(set(declared)) == width:
-            return tuple(declared)
-        return tuple(f"{stem}_{dimension}" for dimension in range(width))
+        return declared if len(declared) == len(set(declared)) == width else []
 
 
 class RobotFile(BaseModel):
@@ -87,32 +96,41 @@ def read_info(root: Path) -> Info:
     return read_json(path, Info)
 
 
-def fill_template(root: Path, template: str, **fields: int | str) -> Path:
+def fill_template(root: Path, template: str, video_key: str = "", **numbers: int) -> Path:
     """The file that a path template names."""
 
     def value(match: re.Match[str]) -> str:
-        if match[1] not in fields:
+        if match[1] not in numbers:
             raise UserError(
                 f"The path {template!r} in {root / INFO_FILE} uses {match[1]!r}. "
-                f"Correct it: this version has {', '.join(fields)}."
+                f"Correct it: this version has {', '.join(numbers)}."
             )
-        return format(fields[match[1]], match[2] or "")
+        return format(numbers[match[1]], match[2] or "")
 
-    return root / _confined(root, _FIELD.sub(value, template))
+    return root / _FIELD.sub(value, _confined(root, template, video_key))
 
 
-def find_files(root: Path, template: str) -> dict[Path, dict[str, int]]:
-    """The files that fit a template of numbers, each with the numbers in its path."""
-    pieces = _FIELD.split(_confined(root, template))
+def template_fields(template: str) -> set[str]:
+    return {match[1] for match in _FIELD.finditer(template)}
+
+
+def find_files(root: Path, template: str, video_key: str = "") -> Iterator[tuple[Path, dict[str, int]]]:
+    """The files that fit a template, each with the numbers in its path."""
+    pieces = _FIELD.split(_confined(root, template, video_key))
     texts, names = pieces[::3], pieces[1::3]
-    pattern = re.compile(r"(\d{1,18})".join(map(re.escape, texts)))
-    wildcard = re.sub(r"\*+", "*", "*".join(text.replace("[", "[[]") for text in texts))
-    matches = ((path, pattern.fullmatch(path.relative_to(root).as_posix())) for path in root.glob(wildcard))
-    return {path: dict(zip(names, map(int, it.groups()), strict=True)) for path, it in matches if it}
+    if not all(texts[1:-1]):  # Nothing says where one number ends and the next begins.
+        return
+    pattern = re.compile(r"(\d{1,18}+)".join(map(re.escape, texts)))
+    wildcard = "*".join(re.sub(r"([*?[])", r"[\1]", text) for text in texts)
+    for path in root.glob(wildcard):
+        if match := pattern.fullmatch(path.as_posix()[len(root.as_posix().rstrip("/")) + 1 :]):
+            yield path, dict(zip(names, map(int, match.groups()), strict=True))
 
 
-def _confined(root: Path, relative: str) -> str:
+@lru_cache(maxsize=64)
+def _confined(root: Path, template: str, video_key: str) -> str:
     """Judged by its text and not by where links lead, since the hub's cache is made of links."""
+    relative = template.replace("{video_key}", video_key)  # Only numbers are left to fill in.
     path = PureWindowsPath(relative)  # Knows both separators, and drives.
     if path.anchor or not path.parts or ".." in path.parts or "\0" in relative or len(relative) > 255:
         raise UserError(

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, FiniteFloat
 
+from dejavla.data.lerobot.catalogue import Catalogue
 from dejavla.data.tables import integers
 from dejavla.schema import Segment
 
@@ -27,20 +28,24 @@ class _Annotation(BaseModel):
 
 
 def read_segments(
-    rows: pa.Table, times: NDArray[np.float64], tasks: Mapping[int, str], subtasks: Mapping[int, str]
+    rows: pa.Table, times: NDArray[np.float64], tasks: NDArray[np.int64] | None, catalogue: Catalogue
 ) -> tuple[tuple[Segment, ...], list[str]]:
     """One episode's segments, from the most specific source that has any, and what is odd about them."""
-    starts = _annotated_starts(rows, times) or _subtask_starts(rows, subtasks) or _task_starts(rows, tasks)
+    starts = (
+        _annotated_starts(rows, times)
+        or _subtask_starts(rows, catalogue.subtasks)
+        or _task_starts(tasks, catalogue.tasks)
+    )
     if not starts:
         return (), []
     bounds = [
-        Segment(start, stop, label) for (start, label), (stop, _) in pairwise([*starts, (len(rows), "")])
+        Segment(start, stop, label) for (start, label), (stop, _) in pairwise([*starts, (len(times), "")])
     ]
     segments = tuple(segment for segment in bounds if segment.label and segment.start < segment.stop)
     oddities = []
-    if sum(segment.stop - segment.start for segment in segments) < len(rows):
+    if sum(segment.stop - segment.start for segment in segments) < len(times):
         oddities.append(GAP)
-    if any(segment.start == segment.stop < len(rows) for segment in bounds):
+    if any(segment.start == segment.stop < len(times) for segment in bounds):
         oddities.append(OVERLAP)
     return segments, oddities
 
@@ -71,11 +76,8 @@ def _subtask_starts(rows: pa.Table, subtasks: Mapping[int, str]) -> list[tuple[i
     return _starts(labels, marked)
 
 
-def _task_starts(rows: pa.Table, tasks: Mapping[int, str]) -> list[tuple[int, str]]:
-    if "task_index" not in rows.column_names:
-        return []
-    indices = integers(rows, "task_index")
-    if (indices == indices[0]).all():
+def _task_starts(indices: NDArray[np.int64] | None, tasks: Mapping[int, str]) -> list[tuple[int, str]]:
+    if indices is None or (indices == indices[0]).all():
         return []
     return _starts([tasks[index] for index in indices.tolist()], np.diff(indices, prepend=indices[0]) != 0)
 

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dejavla.data.columns import require_finite
 from dejavla.data.dataset import require_camera
 from dejavla.data.lerobot.encoder import FILES_PER_CHUNK, MAX_FILE_MB, VIDEO_PATH, CameraEncoder, plain_number
 from dejavla.data.lerobot.folder import replacing_dataset
 from dejavla.data.lerobot.info import INFO_FILE, ROBOT_FILE, RobotFile
 from dejavla.data.lerobot.labels import LABEL_COLUMN, START_COLUMN
-from dejavla.data.lerobot.rows import require_finite
 from dejavla.data.statistics import statistics
 from dejavla.data.tables import numbers
 from dejavla.errors import UserError
@@ -84,7 +84,7 @@ def _rows(episode: Episode, robot: Robot, index: int, first_row: int, task: int)
                 f"Episode {episode.index} has {name!r} of shape {values.shape}. Give {width} numbers for "
                 "each step, and at least one step."
             )
-        require_finite(values, f"Episode {episode.index}", name)
+        require_finite(values, episode.index, "", name)
         # LeRobot takes a vector of one number as a scalar.
         columns[name] = (
             values.ravel() if width == 1 else pa.FixedSizeListArray.from_arrays(values.ravel(), width)

@@ -1,0 +1,1 @@
+"""HDF5 as robomimic, LIBERO, Isaac Lab, ALOHA and RoboTwin write it."""

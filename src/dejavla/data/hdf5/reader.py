@@ -1,0 +1,189 @@
+"""Opening one HDF5 file, or a folder of them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from dejavla.data.arrays import Look, is_picture_array, look_of, numeric_width, require_sane
+from dejavla.data.columns import MAX_WIDTH, Vector, listed, whole_columns
+from dejavla.data.dataset import Dataset, LostEpisodes, StoredEpisode
+from dejavla.data.hdf5.dialects import Dialect, demo_names, recognise
+from dejavla.data.hdf5.files import Hdf5Clip, arrays_below, member, opened
+from dejavla.data.hdf5.texts import read_instruction, read_segments
+from dejavla.data.selection import Selection
+from dejavla.errors import UserError
+
+ASSUMED_FPS = 20  # That of robosuite, and of Isaac Lab's manipulation tasks.
+
+UNEVEN = "The arrays differ in length by one row, so the last is dropped"
+FAILED = "The recorder marked the demonstration as failed, and --skip-episodes leaves it out"
+_ONE_EPISODE = re.compile(r"episode_?(\d{1,18})")
+
+
+class _Place(NamedTuple):
+    path: Path
+    group: str = ""  # Empty if the file is one episode.
+
+    def within(self, file: h5py.File) -> h5py.Group:
+        group = member(file, self.group) if self.group else file
+        if not isinstance(group, h5py.Group):
+            raise ValueError(f"{self.group} is no group")
+        return group
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Layout:
+    dialect: Dialect
+    state: Vector
+    action: Vector
+    cameras: Mapping[str, tuple[str, Look]]  # Each one's array.
+    instruction: str
+
+
+def read_hdf5(paths: Sequence[Path], source: str, selection: Selection) -> Dataset:
+    places, problems = _find_episodes(paths, source)
+    indices = selection.pick_episodes(places, source)
+    layout, spare = _first_layout([places[index] for index in indices], indices, source, selection)
+    dialect = layout.dialect
+    if spare and dialect.format == "robomimic_hdf5" and not selection.state:
+        problems.append(
+            f"The state joins {', '.join(layout.state.columns)}, and leaves out {', '.join(spare)}. "
+            "--state chooses other columns."
+        )
+    return Dataset(
+        source=source,
+        format=dialect.format,
+        fps=selection.fps or dialect.fps or ASSUMED_FPS,
+        fps_assumed=not (selection.fps or dialect.fps),
+        cameras=tuple(layout.cameras),
+        state_names=layout.state.names("state"),
+        action_names=layout.action.names("action"),
+        indices=indices,
+        loaders=[cache(partial(_episode, index, places[index], layout)) for index in indices],
+        layout_problems=[*problems, *dialect.notes],
+    )
+
+
+def _find_episodes(paths: Sequence[Path], source: str) -> tuple[dict[int, _Place], list[str]]:
+    found, problems = list[tuple[int | None, _Place]](), []
+    for path in paths:
+        # Its name is enough, so that a damaged one can be left out by its number.
+        if named := _ONE_EPISODE.fullmatch(path.stem):
+            found.append((int(named[1]), _Place(path)))
+            continue
+        with opened(path) as file:
+            demos = demo_names(file)
+            if demos is None:
+                found.append((None, _Place(path)))
+                continue
+            found += [(number, _Place(path, group)) for number, group in demos.items()]
+            problems += _wrong_total(file, list(demos.values()), path)
+    if not found:
+        raise UserError(f"{source} holds no episodes, such as data/demo_0. Record or restore some.")
+    numbered = {number: place for number, place in found if number is not None}
+    if len(numbered) == len(found):
+        return numbered, problems
+    problems += ["The files' own numbers do not tell episodes apart, so they are numbered in order, from 0."]
+    return dict(enumerate(place for _, place in found)), problems
+
+
+def _wrong_total(file: h5py.File, groups: Sequence[str], path: Path) -> list[str]:
+    if not isinstance(declared := file["data"].attrs.get("total"), np.integer):
+        return []
+    actions = (member(file, f"{group}/actions") for group in groups)
+    counted = sum(it.shape[0] for it in actions if isinstance(it, h5py.Dataset) and it.shape)
+    wrong = f"{path.name} gives its total as {declared} rows, and its episodes make it {counted}."
+    return [] if declared == counted else [wrong]
+
+
+def _first_layout(
+    places: Sequence[_Place], indices: Sequence[int], source: str, selection: Selection
+) -> tuple[_Layout, list[str]]:
+    """What the first episode holds, and which of its observations are not used."""
+    try:
+        with opened(places[0].path) as file:
+            if not arrays_below(places[0].within(file)):
+                raise ValueError("its first episode is empty")
+    except UserError as error:
+        raise LostEpisodes(str(error), indices[:1]) from error
+    with opened(places[0].path) as file:
+        arrays = arrays_below(places[0].within(file))
+        pictures = [name for name, array in arrays.items() if is_picture_array(name, array)]
+        widths = {name: numeric_width(array) for name, array in arrays.items() if name not in pictures}
+        widths = {name: width for name, width in widths.items() if width}
+        dialect = recognise(file, {name: it for name, it in widths.items() if it <= MAX_WIDTH}, pictures)
+        usual = [name for name in dialect.cameras if name not in dialect.spare_cameras]
+        cameras = {}
+        for camera, stored in selection.pick_cameras(usual, source, dialect.spare_cameras).items():
+            name = dialect.cameras[stored]
+            cameras[camera] = name, replace(look_of(name, arrays[name], places[0].path), **dialect.look)  # type: ignore[arg-type]
+    known, vectors = whole_columns(widths), {}
+    for role in ("state", "action"):
+        if not (wanted := getattr(selection, role) or getattr(dialect, role)):
+            raise UserError(
+                f"{source} does not say what its {role} is. Choose with --{role} among {listed(known)}."
+            )
+        vectors[role] = Vector.choose(role, wanted, known, source)
+    spare = [name for name in widths if name.startswith("obs/") and name not in vectors["state"].columns]
+    return _Layout(dialect=dialect, cameras=cameras, instruction=selection.instruction, **vectors), spare
+
+
+def _episode(index: int, place: _Place, layout: _Layout) -> StoredEpisode:
+    dialect, path = layout.dialect, place.path
+    columns = [*layout.state.columns, *layout.action.columns]
+    with opened(path) as file:
+        group = place.within(file)
+        arrays = {
+            name: member(group, name) for name in [*columns, *(it for it, _ in layout.cameras.values())]
+        }
+        rows, oddities = _count_rows(index, path, arrays, dialect)
+        for name in columns:
+            if not (width := numeric_width(arrays[name])):
+                raise ValueError(f"{name!r} of episode {index} holds no numbers")
+            require_sane(rows, width, name, path)
+        steps = rows if dialect.repeats_last else rows - dialect.lead
+        commands = np.minimum(np.arange(steps) + dialect.lead, rows - 1)
+
+        def numbers(name: str) -> NDArray[Any]:
+            return arrays[name][:rows].reshape(rows, -1)
+
+        if np.array_equal(group.attrs.get("success"), False):
+            oddities.append(FAILED)
+        prefix = f"{place.group}/" if place.group else ""
+        return StoredEpisode(
+            index=index,
+            instruction=read_instruction(dialect.format, path, group) or layout.instruction,
+            states=layout.state.read(numbers, rows, index, path)[:steps],
+            actions=layout.action.read(numbers, rows, index, path)[commands],
+            cameras=tuple(layout.cameras),
+            segments=read_segments(dialect.format, path, steps),
+            clips={
+                camera: Hdf5Clip(
+                    path=path, episode=index, camera=camera, array=prefix + name, rows=range(steps), look=look
+                )
+                for camera, (name, look) in layout.cameras.items()
+            },
+            oddities=tuple(oddities),
+        )
+
+
+def _count_rows(index: int, path: Path, arrays: Mapping[str, Any], dialect: Dialect) -> tuple[int, list[str]]:
+    """Some recorders keep one more observation than actions. A larger difference means lost rows."""
+    lengths = {
+        name: it.shape[0] if isinstance(it, h5py.Dataset) and it.shape else 0 for name, it in arrays.items()
+    }
+    shortest, longest = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
+    rows = lengths[shortest]
+    if lengths[longest] > rows + 1 or rows <= (0 if dialect.repeats_last else dialect.lead):
+        raise UserError(
+            f"Episode {index} in {path} has {rows} rows of {shortest!r}, and {lengths[longest]} of "
+            f"{longest!r}. Restore the file, or leave the episode out: --skip-episodes {index}"
+        )
+    return rows, [UNEVEN] if lengths[longest] > rows else []
