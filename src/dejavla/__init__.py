@@ -8,7 +8,7 @@ from dejavla.errors import UserError
 if TYPE_CHECKING:
     from dejavla.client import connect
     from dejavla.collecting import collect
-    from dejavla.data import inspect, open_dataset
+    from dejavla.data import convert, inspect, open_dataset
     from dejavla.evaluation import evaluate, report
     from dejavla.policy import Controller, Policy, load
     from dejavla.serving import serve
@@ -21,6 +21,7 @@ __all__ = [
     "UserError",
     "collect",
     "connect",
+    "convert",
     "evaluate",
     "inspect",
     "load",
@@ -37,6 +38,7 @@ _HOMES = {
     "Policy": "policy",
     "collect": "collecting",
     "connect": "client",
+    "convert": "data",
     "evaluate": "evaluation",
     "inspect": "data",
     "load": "policy",

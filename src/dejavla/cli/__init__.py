@@ -13,6 +13,7 @@ COMMANDS = {
     "demo": "Collect, train, evaluate and write a report, in a few minutes",
     "collect": "Record a simulated suite's scripted experts as a dataset",
     "inspect": "Summarise a dataset and list its problems",
+    "convert": "Write a dataset of any format as LeRobot v3.0",
     "train": "Train a policy on demonstrations",
     "eval": "Score a run in a simulator or on recordings",
     "serve": "Serve a run to robots and benchmarks over a websocket",

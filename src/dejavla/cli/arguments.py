@@ -22,7 +22,7 @@ Options = Annotated[
     ),
 ]
 
-DATA_HELP = "A LeRobot folder or a hub dataset id."
+DATA_HELP = "A LeRobot folder, HDF5 files, a zarr, plain videos, or a hub dataset id."
 SUITE_HELP = (
     "metaworld-mt10, metaworld-mt50, elbow-mt10, scara-mt10, memory, or libero-spatial, -object, -goal, -10 "
     "or -90; SUITE/TASK for one task; or several, joined by commas."

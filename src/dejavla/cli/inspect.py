@@ -71,4 +71,4 @@ def _describe(summary: Mapping[str, Any]) -> Iterator[RenderableType]:
     if summary["faults"]:
         yield plain("Those marked ! stop training.", "bold")
     if summary["cameras"]:
-        yield plain(f"Pictures were viewed in {summary['episodes_viewed']:,} episodes.", "dim")
+        yield plain(f"Episodes whose pictures were viewed: {summary['episodes_viewed']:,}.", "dim")

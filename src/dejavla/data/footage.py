@@ -56,7 +56,7 @@ def read_footage(paths: Sequence[Path], source: str, selection: Selection) -> Da
         raise LostEpisodes(f"{'; '.join(list(faults.values())[:20])}. Restore such files.", list(faults))
     usual = float(np.quantile([it.fps for it in lengths.values()], 0.5, method="lower"))
     fps = float(selection.fps or min(max(round(usual), 1), MAX_FPS))
-    episode = partial(_episode, fps=fps, camera=cameras[0], instruction=selection.instruction)
+    episode = partial(_episode, fps=fps, camera=cameras[0], instruction=selection.instruction or "")
     return Dataset(
         source=source,
         format="video",

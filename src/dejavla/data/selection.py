@@ -29,7 +29,7 @@ class Selection(Settings):
     cameras: tuple[str, ...] = ()
     """The cameras to read. By default, all."""
     skip_cameras: tuple[str, ...] = ()
-    """Cameras to leave out. `all` leaves the state alone."""
+    """Cameras to leave out. With `all`, a policy learns from the state alone."""
     rename_cameras: dict[str, str] = Field(default_factory=dict)
     """Pairs of a camera's name in the files and its new name."""
     state: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Selection(Settings):
     """Pairs of an action's name or number and its kind, where the inferred kind is wrong."""
     fps: Annotated[float, Field(ge=1e-3, le=1e4)] | None = None
     """Steps a second, where the files give no rate or a wrong one. Only plain videos are resampled to it."""
-    instruction: str = ""
+    instruction: str | None = None
     """The instruction of episodes that have none."""
     trim_idle: bool = False
     """Skip the start of an episode while nothing moves."""

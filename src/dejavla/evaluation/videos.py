@@ -1,13 +1,12 @@
 """Small videos of rollouts, made afterwards by replaying their actions, so they cannot change a score."""
 
-import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import av
 import numpy as np
 
 from dejavla.console import say
+from dejavla.data.previews import browser_video
 from dejavla.evaluation.rollouts import Rollout, SimulatorCrash, simulating
 from dejavla.schema import Picture
 from dejavla.sim.seeds import Purpose
@@ -39,7 +38,7 @@ def film(rollout: Rollout) -> bytes | None:
     except SimulatorCrash as crash:
         say(f"No video of {rollout.trial.task}, episode {rollout.trial.episode}: {crash}")
         return None
-    return _encode(frames)
+    return browser_video(frames, _FRAMES_PER_SECOND)
 
 
 def _replay(rollout: Rollout) -> list[Picture]:
@@ -55,16 +54,3 @@ def _replay(rollout: Rollout) -> list[Picture]:
 
 def _side_by_side(env: "RobotEnv") -> Picture:
     return np.hstack([env.picture(camera, _SIZE) for camera in env.robot.cameras])
-
-
-def _encode(frames: Sequence[Picture]) -> bytes:
-    file = io.BytesIO()
-    with av.open(file, "w", format="mp4") as container:
-        # H.264 in yuv420p is the one format that every browser plays.
-        stream = container.add_stream("h264", _FRAMES_PER_SECOND, options={"crf": "26", "threads": "1"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "yuv420p"
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
-        container.mux(stream.encode())
-    return file.getvalue()

@@ -132,7 +132,9 @@ def _first_layout(
             )
         vectors[role] = Vector.choose(role, wanted, known, source)
     spare = [name for name in widths if name.startswith("obs/") and name not in vectors["state"].columns]
-    return _Layout(dialect=dialect, cameras=cameras, instruction=selection.instruction, **vectors), spare
+    return _Layout(
+        dialect=dialect, cameras=cameras, instruction=selection.instruction or "", **vectors
+    ), spare
 
 
 def _episode(index: int, place: _Place, layout: _Layout) -> StoredEpisode:

@@ -57,7 +57,7 @@ def read_lerobot(root: Path, source: str, selection: Selection) -> Dataset:
         camera_keys=cameras.declared,
         embedded=cameras.embedded,
         fps=fps,
-        instruction=selection.instruction,
+        instruction=selection.instruction or "",
     )
     files = {it.path: DataFile(it.path, layout, None if info.shares_files else n) for n, it in places.items()}
     loaders = {index: cache(partial(files[place.path].episode, index)) for index, place in places.items()}

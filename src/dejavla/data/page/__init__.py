@@ -2,7 +2,7 @@
 
 import base64
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -83,7 +83,7 @@ def _card(episode: StoredEpisode, robot: Robot, flagged: set[int]) -> _Card:
             views[camera] = _small_frames(episode, camera, stride)
         except UserError:  # The page lists it among the problems, or says here that it has no pictures.
             continue
-    frames = [np.hstack(side_by_side) for side_by_side in zip(*views.values(), strict=True)]
+    frames = [_tiled(moment) for moment in zip(*views.values(), strict=True)]
     video = base64.b64encode(browser_video(frames, robot.fps / stride)).decode() if frames else ""
     plots = []
     for column, action in zip(episode.actions.T, robot.actions, strict=True):
@@ -105,6 +105,13 @@ def _small_frames(episode: StoredEpisode, camera: str, stride: int) -> list[Pict
     height, width = episode.frame(camera, 0).shape[:2]
     shape = HEIGHT, 2 * min(max(round(HEIGHT * width / height / 2), 1), 2 * HEIGHT)
     return [rescale(it, *shape) for it in itertools.islice(episode.frames(camera), 0, None, stride)]
+
+
+def _tiled(views: Sequence[Picture]) -> Picture:
+    """Two to a row."""
+    rows = [np.hstack(views[first : first + 2]) for first in range(0, len(views), 2)]
+    width = max(row.shape[1] for row in rows)
+    return np.vstack([np.pad(row, [(0, 0), (0, width - row.shape[1]), (0, 0)]) for row in rows])
 
 
 def _line(values: Floats, low: float, high: float, stride: int) -> str:

@@ -108,7 +108,7 @@ def read_replay_buffer(path: Path, source: str, selection: Selection) -> Dataset
         state=Vector.choose("state", state, known, source),
         action=Vector.choose("action", selection.action or ("action",), known, source),
         cameras=cameras,
-        instruction=selection.instruction,
+        instruction=selection.instruction or "",
     )
     if (rest := arrays[buffer.action.columns[0]].shape[0] - max(it.stop for it in spans.values())) > 0:
         problems.append(f"{rest:,} rows lie after the last episode's end, and are left out.")
