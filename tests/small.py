@@ -47,6 +47,7 @@ _MAPWAM_WIDTHS = {"planner_width": 32, "plan_width": 32, "progress_width": 32}
 MEMORY_SETTINGS: dict[str, dict[str, Any]] = {
     "history": _FRAMES | {"width": 32, "stride": 2},
     "mapwam": _FRAMES | _MAPWAM_WIDTHS | {"planner_layers": 2, "planner_batch": 8, "plan_steps": 2},
+    "xr1": {"width": 16, "layers": 1, "channels": 4, "pixel_size": 16, "code_dim": 8, "tokenizer_batch": 8},
 }
 
 # One action of each kind, and a state whose order differs from that of the actions.
@@ -210,6 +211,7 @@ def make_rig(episodes: Sequence[Recording] | None = None, **changes: Any) -> Rig
         for stage in method.stages(corpus):
             stage.begin()
             stage.finish()
+        method.begin_policy(post_training=False)
         method.prepare(corpus)
     return Rig(settings, model, corpus)
 

@@ -24,7 +24,8 @@ from dejavla.backbones import Layout
 from dejavla.backbones.scaling import Scaling
 from dejavla.methods.unimpa.banks import RETRIEVED_ENTRY
 from dejavla.training import job
-from dejavla.training.demonstrations import Demonstrations, choose_held_out, make_corpus
+from dejavla.training.demonstrations import choose_held_out, make_corpus
+from dejavla.training.sources import Demonstrations, Mixture, Source
 
 REST = 40
 
@@ -93,10 +94,10 @@ def test_copies_of_an_episode_fall_on_one_side_and_never_retrieve_each_other(dat
 @pytest.mark.parametrize(
     ("change", "message"), [({"fps": 30}, "fps"), ({"state_names": ("force", "x", "speed")}, "state names")]
 )
-def test_datasets_of_different_robots_are_refused(data, tmp_path, change, message):
+def test_datasets_of_different_robots_cannot_share_a_name(data, tmp_path, change, message):
     other = write_arm_dataset(tmp_path / "other", [arm_recording(7, 4)], replace(ARM, **change))
     with pytest.raises(UserError, match=f"differ in their {message}"):
-        train_small([data, other], tmp_path / "run")
+        train_small([data, other], tmp_path / "run", robots=("arm", "arm"))
 
 
 def resting_first(index):
@@ -111,8 +112,9 @@ def resting_first(index):
 def first_drawn(episodes, trim_idle=True):
     layout = Layout(robot=DOT_ROBOT, instructions=(DOT_INSTRUCTION,), image_size=SIZE, chunk=CHUNK)
     scaling = Scaling.fit(DOT_ROBOT, [e.states for e in episodes], [e.actions for e in episodes], CHUNK)
-    demonstrations = Demonstrations(("memory",), DOT_ROBOT, episodes)
-    corpus = make_corpus(demonstrations, range(len(episodes)), layout, scaling, trim_idle)
+    shown = Demonstrations(name="dot", robot=DOT_ROBOT, sources=[Source(episodes=episodes)])
+    mixture = Mixture(addresses=("memory",), robots=[shown])
+    corpus = make_corpus(mixture, {each.fingerprint for each in episodes}, layout, scaling, trim_idle)
     drawn = corpus.drawable
     return [int(corpus.step[drawn[corpus.episode[drawn] == n]].min()) for n in range(len(episodes))]
 

@@ -5,13 +5,16 @@ Axes: B batch, V cameras, S state width, A action width, H chunk length, G noise
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dejavla.backbones.fleet import Fleet, Member
 from dejavla.backbones.words import nearest_instruction
 from dejavla.nn.trunk import Block, KeyValues, Stream
 from dejavla.schema import Floats, Framing, Robot
@@ -35,6 +38,16 @@ class Layout:
     # The folder that `Backbone.save_files` wrote. If it is set, weights are about to be loaded, so a backbone
     # builds itself from these files alone and may leave its parameters on the meta device.
     files: Path | None = None
+    members: tuple[Member, ...] = ()  # The robots, if there are several. `robot` is then the joint one.
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return Fleet(self.members or [Member(robot=self.robot, instructions=self.instructions)])
+
+    @property
+    def folded(self) -> "Layout":
+        """As the backbone sees it: with one robot."""
+        return replace(self, robot=self.fleet.folded, members=())
 
 
 class Inputs(NamedTuple):
@@ -49,6 +62,15 @@ class Inputs(NamedTuple):
     cameras: Tensor | None = (
         None  # bool [B, V]: false where a sample lacks the camera. None if all are there.
     )
+    robots: Tensor | None = None  # int64 [B]: each sample's robot, if there are several.
+
+    def of_robots(self, fleet: Fleet, robots: np.ndarray) -> "Inputs":
+        """With `robots` [B] and their cameras filled in."""
+        if len(fleet) == 1:
+            return self
+        device = self.state.device
+        cameras = None if fleet.has_view.all() else torch.from_numpy(fleet.has_view[robots]).to(device)
+        return self._replace(robots=torch.from_numpy(robots).to(device), cameras=cameras)
 
 
 class Spans(NamedTuple):
@@ -145,3 +167,12 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def read_actions(self, hidden: Tensor) -> Tensor:
         """The expert's output [B, G, T, W] to what it `predicts`, float32 [B, G, H, action_width]."""
+
+    def estimate(self, hidden: Tensor, noisy: Tensor, time: Tensor) -> Tensor:
+        """That output as the clean chunks, given the noisy ones and their flow times [B, G]."""
+        read = self.read_actions(hidden)
+        return noisy - time[..., None, None] * read if self.predicts == "velocity" else read
+
+    def flow_errors(self, squares: Tensor, time: Tensor) -> Tensor:
+        """Squared errors of clean chunks, as those of what it `predicts`."""
+        return squares / time[..., None, None].square() if self.predicts == "velocity" else squares

@@ -3,7 +3,8 @@
 Axes: N rows, S state width, A action width, H chunk length.
 """
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +40,17 @@ class Scale:
         spread = np.where(varies, np.max([deviation, *floors], axis=0), 0)
         return cls(np.where(varies, mean, low).astype(np.float32), spread.astype(np.float32))
 
+    @classmethod
+    def join(cls, parts: Sequence["Scale"]) -> Self:
+        """Side by side, each scaling as before."""
+        offset = parts[0].offset
+        centres = [part.centre + (offset - part.offset) * part.spread for part in parts]
+        spreads = [part.spread for part in parts]
+        return cls(np.concatenate(centres, axis=-1), np.concatenate(spreads, axis=-1), offset, parts[0].limit)
+
+    def part(self, places: slice) -> Self:
+        return replace(self, centre=self.centre[..., places], spread=self.spread[..., places])
+
     def apply(self, values: Floats) -> Floats:
         scaled = (values - self.centre) / np.where(self.spread > 0, self.spread, np.float32(np.inf))
         scaled = scaled + self.offset if self.offset else scaled
@@ -66,7 +78,9 @@ class Scaling:
     @classmethod
     def fit(cls, robot: Robot, states: list[Floats], actions: list[Floats], chunk: int) -> Self:
         """From each episode's states [T, S] and actions [T, A]."""
-        anchors = np.array([-1 if entry.anchor is None else entry.anchor for entry in robot.actions])
+        anchors = np.array(
+            [-1 if entry.anchor is None else entry.anchor for entry in robot.actions], np.int64
+        )
         all_states, all_actions = np.concatenate(states), np.concatenate(actions)
         action = Scale.fit(all_actions)
         centre, spread = np.tile(action.centre, (2 * chunk, 1)), np.tile(action.spread, (2 * chunk, 1))
@@ -81,6 +95,26 @@ class Scaling:
         past, coming = Scale(centre[:chunk], spread[:chunk]), Scale(centre[chunk:], spread[chunk:])
         low, high = all_actions.min(axis=0), all_actions.max(axis=0)
         return cls(Scale.fit(all_states), action, past, coming, anchors, low, high)
+
+    @classmethod
+    def join(cls, parts: Sequence["Scaling"]) -> Self:
+        """The joint robot's, from each real one's."""
+        firsts = np.cumsum([0, *(len(part.state.centre) for part in parts)])
+        anchors = [np.where(part.anchors < 0, -1, part.anchors + firsts[n]) for n, part in enumerate(parts)]
+        scales = (
+            Scale.join(each)
+            for each in zip(*((p.state, p.action, p.past, p.chunk) for p in parts), strict=True)
+        )
+        ranges = (np.concatenate(each) for each in zip(*((p.low, p.high) for p in parts), strict=True))
+        return cls(*scales, np.concatenate(anchors), *ranges)  # type: ignore[call-arg, arg-type]
+
+    def part(self, states: slice, actions: slice) -> "Scaling":
+        """One robot's, from the joint one's."""
+        anchors = np.where(self.anchors[actions] < 0, -1, self.anchors[actions] - states.start)
+        action, past, chunk = (scale.part(actions) for scale in (self.action, self.past, self.chunk))
+        return Scaling(
+            self.state.part(states), action, past, chunk, anchors, self.low[actions], self.high[actions]
+        )
 
     def scale_chunk(self, actions: Floats, state: Floats) -> Floats:
         """Actions [..., H, A] from the present step on, given the present state [..., S]."""

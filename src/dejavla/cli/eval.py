@@ -32,6 +32,8 @@ class Command:
     """Episodes filmed for each task. If they all succeed, the first failure is filmed too."""
     execute: Annotated[DisallowNone[int | None], arg(help_behavior_hint="(default: the policy's)")] = None
     """Actions that run from each chunk."""
+    robot: Annotated[DisallowNone[str | None], arg(help_behavior_hint="(default: the one that fits)")] = None
+    """One of a run's several robots."""
     options: Options = field(default_factory=dict)
     device: Device = None
     json: Json = False

@@ -28,11 +28,13 @@ def evaluate(
     videos: int = 1,
     options: Mapping[str, Any] | None = None,
     execute: int | None = None,
+    robot: str | None = None,
 ) -> dict[str, Any]:
     """Score `run` in the suite `env` or on the dataset `data`, save the result and update the report.
 
     With `env`, `episodes` and `videos` count per task, `options` go to each environment, and `execute`
     is the number of actions that are run from each chunk. `perturb` is as in `camera,light=0.5`.
+    `robot` names one of a run's several, where the suite or the data does not tell.
     """
     if episodes is not None and episodes < 1:
         raise UserError(f"episodes must be at least 1, got {episodes}.")
@@ -46,9 +48,10 @@ def evaluate(
     if perturb is not None:
         options = {**(options or {}), "perturb": perturb}
     settings: dict[str, Any]
+    named = {"robot": robot} if robot else {}
     if env is not None and data is None:
         episodes = episodes or _EPISODES_PER_TASK
-        settings = {"options": dict(options or {}), "execute": execute}
+        settings = {"options": dict(options or {}), "execute": execute} | named
         result, clips = score_in_env(
             folder.path, env, episodes=episodes, seed=seed, device=device, videos=videos, **settings
         )
@@ -58,9 +61,12 @@ def evaluate(
             raise UserError(
                 "perturb, options and execute apply to simulators only. Leave them out when scoring on data."
             )
-        result, clips = score_on_data(load(folder.path, device=device), data, episodes, seed), None
+        result, clips = (
+            score_on_data(load(folder.path, robot=robot, device=device), data, episodes, seed),
+            None,
+        )
         kind, subject = "data", str(Path(data).resolve() if Path(data).exists() else data)
-        settings = {"data": subject}
+        settings = {"data": subject} | named
     else:
         raise UserError("Give exactly one of env (a simulated suite) and data (a dataset).")
 

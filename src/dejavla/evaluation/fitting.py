@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from dejavla.errors import UserError
+from dejavla.evaluation.choosing import Names, choose_robot
 from dejavla.schema import Robot
 from dejavla.sim.catalog import Task
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any], execute: int) -> dict[str, Any]:
     """The environment's options: those that the policy's data had, unless `given` says otherwise."""
     # Rendered small, pictures would be aliased where the resized ones of training were smooth.
-    options: dict[str, Any] = {"image_size": policy.config.recorded_size}
+    options: dict[str, Any] = {"image_size": policy.member.recorded_size}
     knows_control = not policy.config.is_foreign  # Otherwise the simulator's default holds.
     if "control" in task.option_names and knows_control:
         options["control"] = _control(policy.robot)
@@ -37,6 +38,14 @@ def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any], exec
             f"Train on the output of `dejavla collect {task.suite}`, or score it on recordings with --data."
         )
     return options
+
+
+def fitting_robot(policy: "Policy", task: Task, given: Mapping[str, Any], execute: int) -> "Policy":
+    def names_for(one: "Policy") -> Names:
+        with task.make(fitting_options(one, task, given, execute)) as env:
+            return env.robot.state_names, [action.name for action in env.robot.actions]
+
+    return choose_robot(policy, task.suite, names_for)
 
 
 def _control(robot: Robot) -> str:

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dejavla.console import progress_bar, say
-from dejavla.data import cache_frames, open_dataset
+from dejavla.data import Dataset, cache_frames, open_dataset
 from dejavla.errors import UserError
+from dejavla.evaluation.choosing import Names, choose_robot
 from dejavla.policy import Controller, Policy
 from dejavla.schema import Episode, Floats, Observation, Picture
 
@@ -24,7 +25,24 @@ _MOMENTS = 300  # At most so many are scored.
 
 def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed: int) -> dict[str, Any]:
     """Score the episodes of `source` that the policy was not trained on, at most `episodes` of each task."""
-    dataset, robot = open_dataset(source), policy.robot
+    dataset = open_dataset(source)
+    policy = choose_robot(policy, str(source), lambda one: _check(one, dataset))
+    _check(policy, dataset)
+    trained = set(policy.config.trained)
+    by_task: dict[str, list[Episode]] = {}
+    for episode in dataset:
+        if episode.fingerprint not in trained:
+            by_task.setdefault(episode.instruction, []).append(episode)
+    if not by_task:
+        raise UserError(
+            f"The run was trained on every episode of {source}. Score other data, or use --holdout."
+        )
+    return score_episodes(policy, [episode for task in by_task.values() for episode in task[:episodes]], seed)
+
+
+def _check(policy: Policy, dataset: Dataset) -> Names:
+    """The dataset's names, if the policy can be scored on it."""
+    robot, source = policy.robot, dataset.source
     if not set(robot.cameras) <= set(dataset.cameras):
         raise UserError(f"The policy expects the cameras {robot.cameras}; {source} has {dataset.cameras}.")
     if policy.config.is_foreign:
@@ -40,16 +58,7 @@ def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed
     for what, (ours, theirs) in names.items():
         if len(ours) != len(theirs) or (ours != theirs and set(ours) == set(theirs)):
             raise UserError(f"The policy expects the {what} {ours}; {source} has {theirs}.")
-    trained = set(policy.config.trained)
-    by_task: dict[str, list[Episode]] = {}
-    for episode in dataset:
-        if episode.fingerprint not in trained:
-            by_task.setdefault(episode.instruction, []).append(episode)
-    if not by_task:
-        raise UserError(
-            f"The run was trained on every episode of {source}. Score other data, or use --holdout."
-        )
-    return score_episodes(policy, [episode for task in by_task.values() for episode in task[:episodes]], seed)
+    return dataset.state_names, dataset.action_names
 
 
 def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> dict[str, Any]:
@@ -99,7 +108,7 @@ def score_episodes(policy: Policy, episodes: Sequence[Episode], seed: int) -> di
         "horizon": horizon,
         "samples": SAMPLES,
         "seed": seed,
-    }
+    } | ({"robot": policy.chosen} if policy.chosen else {})
 
 
 def _choose_moments(
@@ -123,7 +132,7 @@ def describe_score(score: Mapping[str, Any]) -> str:
 
 def _trivial(policy: Policy, episode: Episode, step: int) -> dict[str, Floats]:
     """Predictions [1, A] that need no learning."""
-    scaling, state = policy.scaling, episode.states[step]
+    scaling, state = policy.own_scaling, episode.states[step]
     mean = scaling.action.centre
     # Step 0 has no last action. The baseline gets the true first one, which can only favour it.
     guesses = {"last_action": episode.actions[max(step - 1, 0)], "mean_action": mean}

@@ -26,6 +26,7 @@ class Trial:
     episode: int
     seed: int
     options: Mapping[str, Any]
+    robot: str | None = None  # Of a policy's several.
 
     def seed_for(self, purpose: Purpose) -> int:
         return episode_seed(purpose, self.seed, self.task.name, self.episode)
@@ -61,7 +62,7 @@ def roll_out(policy: "Policy", trial: Trial, execute: int | None = None) -> Roll
     """A crash of the simulator is recorded in the result. One of the policy is raised."""
     rollout = Rollout(trial=trial)
     try:
-        _play(policy, rollout, execute)
+        _play(policy.for_robot(trial.robot) if trial.robot else policy, rollout, execute)
     except SimulatorCrash as crash:
         rollout.error = str(crash)
     return rollout

@@ -12,7 +12,7 @@ from dejavla.evaluation.simulated import Clip
 from dejavla.evaluation.videos import SECONDS_PER_STEP
 from dejavla.files import replacing, write_json
 
-HELD_OUT = "held-out"  # The name of the score that training ends with.
+HELD_OUT = "held-out"  # The name of the score that training ends with. Several robots' are numbered.
 
 
 def evaluation_name(subject: str, seed: int, settings: Mapping[str, Any]) -> str:
@@ -23,7 +23,7 @@ def evaluation_name(subject: str, seed: int, settings: Mapping[str, Any]) -> str
 
 def is_evaluation(path: Path) -> bool:
     """Whether dejavla gave the JSON file its name."""
-    return re.fullmatch(rf"{HELD_OUT}|[\w-]*-seed-?\d+-[0-9a-f]{{8}}", path.stem) is not None
+    return re.fullmatch(rf"{HELD_OUT}(-\d+)?|[\w-]*-seed-?\d+-[0-9a-f]{{8}}", path.stem) is not None
 
 
 def save_evaluation(folder: Path, name: str, record: Mapping[str, Any], clips: Sequence[Clip] | None) -> None:

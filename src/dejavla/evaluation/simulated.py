@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from dejavla.console import progress_bar
-from dejavla.evaluation.fitting import fitting_options
+from dejavla.evaluation.fitting import fitting_options, fitting_robot
 from dejavla.evaluation.rates import by_task, summarise
 from dejavla.evaluation.rollouts import Rollout, Trial, roll_out
 from dejavla.evaluation.videos import film, worth_filming
@@ -41,9 +41,10 @@ def score_in_env(
     videos: int,
     options: Mapping[str, Any],
     execute: int | None,
+    robot: str | None = None,
 ) -> tuple[dict[str, Any], list[Clip]]:
     began = time.perf_counter()
-    trials = _plan(load(run, device="cpu"), suite, episodes, seed, options, execute)
+    trials = _plan(load(run, robot=robot, device="cpu"), suite, episodes, seed, options, execute)
     on_cpu = pick_device(device).type == "cpu"
     with (
         Workers(at_most=len(trials) if on_cpu else min(len(trials), _GPU_WORKERS)) as workers,
@@ -72,11 +73,18 @@ def _plan(
     execute = execute or policy.config.policy.execute
     tasks = find_tasks(suite)
     one_of_each_suite = {task.suite: task for task in tasks}
+    fitted = {name: fitting_robot(policy, task, given, execute) for name, task in one_of_each_suite.items()}
     options = {
-        name: fitting_options(policy, task, given, execute) for name, task in one_of_each_suite.items()
+        name: fitting_options(fitted[name], task, given, execute) for name, task in one_of_each_suite.items()
     }
     return [
-        Trial(task=task, episode=episode, seed=seed, options=options[task.suite])
+        Trial(
+            task=task,
+            episode=episode,
+            seed=seed,
+            options=options[task.suite],
+            robot=fitted[task.suite].chosen,
+        )
         for task in tasks
         for episode in range(episodes)
     ]

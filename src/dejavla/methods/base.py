@@ -57,6 +57,9 @@ class Stage:
     finish: Callable[[], None] = lambda: None
     held_out: Callable[[float], Figures] | None = None
     score: Callable[[Corpus], Figures] | None = None  # For a method's stage, which is not given that corpus.
+    needed: Callable[[], bool] = lambda: True  # Asked before it begins. Weights from --from may have done it.
+    rate: float = 1.0  # A factor on the run's learning rate.
+    is_policy: bool = False  # --steps counts the updates of these stages together.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +109,8 @@ class Method(nn.Module):
     frame_stride: int | None = None  # Set if it remembers pictures.
     channel_width = 0  # Numbers for each step of a chunk that are denoised together with its action.
     channel_name: ClassVar[str]  # If it has such a channel: what its loss is called.
+    uses_video = False  # Whether it draws from `Corpus.footage`.
+    post_share = 0.0  # How much of the policy's training it wants to be post-training.
 
     def __init__(self, settings: Any, layout: Layout, backbone: Backbone) -> None:
         super().__init__()
@@ -121,6 +126,9 @@ class Method(nn.Module):
     def policy_parts(self) -> Sequence[nn.Module]:
         """What trains together with the backbone."""
         return (self,)
+
+    def begin_policy(self, *, post_training: bool) -> None:
+        """Told as each of the policy's stages begins or resumes, before `prepare`."""
 
     def prepare(self, corpus: Corpus) -> None:
         """Fill the corpus's columns, once the method's own stages are done."""

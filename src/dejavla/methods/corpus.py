@@ -1,11 +1,13 @@
 """Episodes laid end to end as rows, from which training samples are cut.
 
-Axes: N rows, E episodes, V cameras, H chunk length, S state width, A action width. It works in NumPy,
-because batches are drawn on a second thread, where PyTorch would start a rival pool of workers.
+Axes: N rows, E episodes, V cameras, H chunk length, S state width, A action width. With several robots, these
+are the joint robot's (see `backbones/fleet.py`). It works in NumPy, because batches are drawn on a second
+thread, where PyTorch would start a rival pool of workers.
 """
 
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,22 @@ from numpy.typing import NDArray
 
 from dejavla.backbones.base import Layout
 from dejavla.backbones.scaling import Scaling
-from dejavla.backbones.words import nearest_instruction
 from dejavla.methods.features import FeatureCache, Features
+from dejavla.methods.footage import Footage
 from dejavla.schema import Episode, Floats, Picture
 
 Rows = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """Consecutive episodes of one robot, which are drawn from as one."""
+
+    episodes: int
+    robot: int = 0
+    weight: float = 1.0  # How often, beside the other parts.
+    is_target: bool = True  # Post-training draws from it.
 
 
 class Corpus:
@@ -36,31 +48,58 @@ class Corpus:
         identities: Sequence[int],
         skipped: Sequence[int],
         scratch: Path,
+        parts: Sequence[Part] = (),
     ) -> None:
         """`identities` tell episodes apart across corpora; their first `skipped` steps are never drawn."""
         self.episodes = episodes
         self.layout = layout
         self.scaling = scaling
         self.frames = frames  # Rows [...] to uint8 [..., V, size, size, 3].
+        self.footage: Footage | None = None  # Set on the corpus that is trained on, if a method can use it.
         self._scratch = scratch
 
-        task_of = {instruction: task for task, instruction in enumerate(layout.instructions)}
-        for unseen in {episode.instruction for episode in episodes} - task_of.keys():
-            task_of[unseen] = nearest_instruction(unseen, layout.instructions)
+        fleet, parts = layout.fleet, parts or [Part(episodes=len(episodes))]
+        self.parts: Rows = np.repeat(np.arange(len(parts)), [part.episodes for part in parts])  # [E]
+        self.robots: Rows = np.array([part.robot for part in parts])[self.parts]  # [E]
+        self.is_target: Flags = np.array([part.is_target for part in parts])[self.parts]  # [E]
+        asked = list(zip((episode.instruction for episode in episodes), self.robots.tolist(), strict=True))
+        task_of = {each: fleet.task(*each) for each in set(asked)}
         self.identities: Rows = np.array(identities)  # [E]
-        self.tasks: Rows = np.array([task_of[episode.instruction] for episode in episodes])  # [E]
+        self.tasks: Rows = np.array([task_of[each] for each in asked])  # [E]
         self.lengths: Rows = np.array([len(episode) for episode in episodes])  # [E]
         self.starts: Rows = self.lengths.cumsum() - self.lengths  # [E]
 
-        self.states: Floats = np.concatenate([episode.states for episode in episodes])  # [N, S]
-        self.actions: Floats = np.concatenate([episode.actions for episode in episodes])  # [N, A]
+        self.states: Floats = np.tile(scaling.state.centre, (self.lengths.sum(), 1))  # [N, S]
+        self.actions: Floats = np.tile(scaling.action.centre, (self.lengths.sum(), 1))  # [N, A]
+        for episode, start, robot in zip(episodes, self.starts, self.robots, strict=True):
+            self.states[start : start + len(episode), fleet.states[robot]] = episode.states
+            self.actions[start : start + len(episode), fleet.actions[robot]] = episode.actions
         self.episode: Rows = np.repeat(np.arange(len(episodes)), self.lengths)  # [N]
         self.step: Rows = np.arange(len(self.actions)) - self.starts[self.episode]  # [N]
         self.drawable: Rows = np.flatnonzero(self.step >= np.array(skipped)[self.episode])
         self.columns: dict[str, NDArray[Any]] = {}  # [N, ...] each: what methods work out once for each row.
 
+        self._counts = np.bincount(self.episode[self.drawable], minlength=len(episodes))  # [E]
+        weights = np.array([part.weight for part in parts])[self.parts]
+        self.weights = weights * self._counts / np.bincount(self.parts, self._counts)[self.parts]  # [E]
+
     def __len__(self) -> int:
         return len(self.actions)
+
+    def draw(self, random: np.random.Generator, count: int, among: Flags | None = None) -> Rows:
+        """Drawable rows by their parts' weights, from all episodes or from those that are flagged [E]."""
+        weights = self.weights if among is None else self.weights * among
+        episodes = random.choice(len(weights), count, p=weights / weights.sum())
+        return self.starts[episodes] + self.lengths[episodes] - 1 - random.integers(self._counts[episodes])
+
+    def robots_at(self, rows: Rows) -> Rows:
+        return self.robots[self.episode[rows]]
+
+    def folded_states(self, rows: Rows) -> Floats:
+        """The scaled states at rows [B], as the backbone reads them."""
+        return self.layout.fleet.fold_states(
+            self.scaling.state.apply(self.states[rows]), self.robots_at(rows)
+        )
 
     def window(self, rows: Rows, offsets: Rows | Sequence[int]) -> tuple[Rows, Flags]:
         """Rows [..., K] at `offsets` [K] from `rows` [...], held inside the episode, and which were in it."""

@@ -21,6 +21,11 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
+def widen(values: Tensor, width: int) -> Tensor:
+    """Pad the last axis with zeros."""
+    return nn.functional.pad(values, (0, width - values.shape[-1]))
+
+
 def sinusoids(values: Tensor, width: int, shortest: float, longest: float) -> Tensor:
     """Embed values [...] as [..., width]: sines, then cosines, of periods spaced geometrically."""
     dtype = torch.promote_types(values.dtype, torch.float32)

@@ -2,6 +2,7 @@
 
 Axes: B batch, G noise draws for each observation, H chunk length, A action width, F = A, padded as the
 backbone needs, plus the widths of the methods' channels, which follow in the order of the methods.
+With several robots, A is the folded robot's width (see `backbones/fleet.py`).
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,10 +15,11 @@ from torch import Tensor, nn
 
 from dejavla.backbones import BACKBONES, Inputs, Layout
 from dejavla.backbones.base import ACTIONS, CONTEXT, Spans
+from dejavla.backbones.fleet import Folding
 from dejavla.methods import METHODS, Method
 from dejavla.methods.base import Contribution, Figures, Sample
 from dejavla.nn import flow
-from dejavla.nn.layers import masked_mean
+from dejavla.nn.layers import masked_mean, widen
 from dejavla.nn.trunk import Block, Cache, Tap, run_trunk
 from dejavla.policy.gate import Gate
 from dejavla.policy.guidance import Guide, guided_velocity
@@ -36,6 +38,7 @@ class Encoded:
     outputs: dict[str, Tensor]
     cache: Cache
     gates: dict[str, Tensor]  # Of the blocks that the actions read through one.
+    robots: Tensor | None = None  # As in `Inputs`.
 
 
 class Model(nn.Module):
@@ -43,7 +46,12 @@ class Model(nn.Module):
         super().__init__()
         self.layout = layout
         self.flow_steps = settings.flow_steps
-        self.backbone = BACKBONES[settings.backbone](getattr(settings, settings.backbone), layout)
+        self.backbone = BACKBONES[settings.backbone](getattr(settings, settings.backbone), layout.folded)
+        self.folding = Folding(layout.fleet)
+        self.robots: nn.Embedding | None = None  # Tells the actions whose they are.
+        if layout.members:
+            blank = torch.zeros(len(layout.members), self.backbone.expert.width)
+            self.robots = nn.Embedding.from_pretrained(blank, freeze=False)
         self.methods: list[Method] = []
         for name in settings.methods:
             self.methods.append(METHODS[name](getattr(settings, name), layout, self.backbone))
@@ -56,6 +64,7 @@ class Model(nn.Module):
         return [
             self.backbone,
             self.gates,
+            *([] if self.robots is None else [self.robots]),
             *(part for method in self.methods for part in method.policy_parts()),
         ]
 
@@ -91,26 +100,31 @@ class Model(nn.Module):
         context = _reading(self.backbone.context(inputs), list(prefix), for_context)
         if watch is not None:
             context = replace(context, tap=watch(context, self.backbone.spans(inputs, context)))
-        return Encoded(contributions, *run_trunk([context, *added], prefix), for_actions)
+        return Encoded(contributions, *run_trunk([context, *added], prefix), for_actions, inputs.robots)
 
     def source(self, encoded: Encoded, noise: Tensor) -> Tensor:
         """Where the flow starts, given unit noise [B, G, H, F]."""
         for contribution in encoded.contributions:
             if contribution.shift is not None:
-                noise = noise + _widen(contribution.shift, noise.shape[-1])[:, None]
+                shift = self.folding.actions(contribution.shift, encoded.robots)
+                noise = noise + widen(shift, noise.shape[-1])[:, None]
         return noise
 
     def denoise(self, encoded: Encoded, noisy: Tensor, time: Tensor, timing: Tensor | None = None) -> Tensor:
         """Estimate the clean chunks [B, G, H, F] from noisy ones at flow times [B, G]."""
         actions, *channels = noisy.split(self.widths, dim=-1)
         timing = self.backbone.timing(time) if timing is None else timing
-        tokens = self.backbone.embed_actions(actions, timing)
+        tokens = self.backbone.embed_actions(self.folding.hide_padding(actions, encoded.robots), timing)
+        if self.robots is not None:
+            tokens = tokens + self.robots(encoded.robots)[:, None, None].to(tokens.dtype)
         for contribution in encoded.contributions:
             if contribution.action_bias is not None:
                 tokens = tokens + contribution.action_bias[:, None]
         blocks = [self.backbone.action_block(tokens, timing, encoded.cache[CONTEXT])]
         gates = dict(encoded.gates)
-        readers: dict[str, Callable[[Tensor], Tensor]] = {ACTIONS: self.backbone.read_actions}
+        readers: dict[str, Callable[[Tensor], Tensor]] = {
+            ACTIONS: lambda hidden: self.backbone.estimate(hidden, actions, time)
+        }
         for method, contribution, channel in zip(self.methods, encoded.contributions, channels, strict=True):
             if method.channel_width:
                 blocks.append(method.embed_channel(contribution, channel, time))
@@ -120,10 +134,7 @@ class Model(nn.Module):
         names = [*encoded.cache, *readers]
         blocks = [_reading(block, names, gates if block.name == ACTIONS else {}) for block in blocks]
         outputs, _ = run_trunk(blocks, encoded.cache)
-        estimates = [read(outputs[name]) for name, read in readers.items()]
-        if self.backbone.predicts == "velocity":
-            estimates[0] = actions - time[..., None, None] * estimates[0]
-        return torch.cat(estimates, dim=-1)
+        return torch.cat([read(outputs[name]) for name, read in readers.items()], dim=-1)
 
     def sample(
         self, inputs: Inputs, noise: Tensor, watch: Watch | None = None, guide: Guide | None = None
@@ -143,7 +154,9 @@ class Model(nn.Module):
             return flow.velocity_towards(denoise(noisy), noisy, time)
 
         given = [
-            _widen(each.chunk, self.widths[0]) for each in encoded.contributions if each.chunk is not None
+            widen(self.folding.actions(each.chunk, inputs.robots), self.widths[0])
+            for each in encoded.contributions
+            if each.chunk is not None
         ]
         if given and not any(self.widths[1:]):
             return given[0][:, None].expand_as(noise)
@@ -157,9 +170,8 @@ class Model(nn.Module):
         # Steps past the end repeat the last real one, so that padding cannot act through the noisy input.
         last_real = (sample.valid.cumsum(dim=1) - 1)[..., None].expand_as(sample.chunk)
         channels = [method.channel_targets(sample) for method in self.methods if method.channel_width]
-        clean = torch.cat([_widen(sample.chunk.gather(1, last_real), self.widths[0]), *channels], dim=-1)[
-            :, None
-        ]
+        chunk = self.folding.actions(sample.chunk.gather(1, last_real), sample.inputs.robots)
+        clean = torch.cat([widen(chunk, self.widths[0]), *channels], dim=-1)[:, None]
         encoded = self.encode(sample.inputs)
         time = flow.draw_times((len(clean), draws), clean.device)
         noise = torch.randn(len(clean), draws, *clean.shape[2:], device=clean.device)
@@ -167,9 +179,7 @@ class Model(nn.Module):
         error, *channel_errors = (
             (self.denoise(encoded, noisy, time) - clean).square().split(self.widths, dim=-1)
         )
-        error = error[..., : sample.chunk.shape[-1]]
-        if self.backbone.predicts == "velocity":
-            error = error / time[..., None, None].square()
+        error = self.folding.weigh(self.backbone.flow_errors(error, time), sample.inputs.robots)
         figures = {"loss_action": masked_mean(error, sample.valid[:, None, :, None])}
         for method, contribution, missed in zip(
             self.methods, encoded.contributions, channel_errors, strict=True
@@ -186,7 +196,3 @@ def _reading(block: Block, names: Sequence[str], gates: Mapping[str, Tensor]) ->
     """The block, set to read the others of these names. Those in `gates` it reads through their gate."""
     direct = [name for name in names if name != block.name and name not in gates]
     return replace(block, reads=tuple(direct), gates=gates)
-
-
-def _widen(values: Tensor, width: int) -> Tensor:
-    return nn.functional.pad(values, (0, width - values.shape[-1]))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from dejavla.backbones import BACKBONES, Layout
+from dejavla.backbones.fleet import assign_views
 from dejavla.backbones.scaling import Scale, Scaling
 from dejavla.backbones.words import Vocabulary
 from dejavla.console import say
@@ -73,6 +74,11 @@ class Origin:
         """Put the cameras that it knows by name in the order in which it saw them."""
         saved = self._saved
         known = list(saved.config.robot.cameras if isinstance(saved, Run) else getattr(saved, "cameras", ()))
+        if isinstance(saved, Run) and len(robot.cameras) <= len(known):  # A new one takes its like's place.
+            known = [
+                name
+                for _, name in sorted(zip(assign_views(robot.cameras, known), robot.cameras, strict=True))
+            ]
         ordered = sorted(robot.cameras, key=lambda name: known.index(name) if name in known else len(known))
         return replace(robot, cameras=tuple(ordered))
 
@@ -115,6 +121,12 @@ class Origin:
         if not isinstance(saved, Run | Checkpoint):
             raise NoStatistics(f"{self.source} has no statistics.")
         scaling = saved.scaling() if isinstance(saved, Run) else saved.scaling(chunk)
+        if isinstance(saved, Run) and saved.config.members:
+            fleet = saved.config.layout.fleet
+            for known, states, actions in zip(fleet.robots, fleet.states, fleet.actions, strict=True):
+                if (known.state_names, known.actions) == (robot.state_names, robot.actions):
+                    scaling = scaling.part(states, actions)
+                    break
         if (*scaling.state.centre.shape, *scaling.chunk.centre.shape) != (
             robot.state_dim,
             chunk,

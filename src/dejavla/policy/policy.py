@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dejavla.backbones.fleet import Member
 from dejavla.backbones.scaling import Scaling
 from dejavla.control import Controller, Profile, RealtimeController
 from dejavla.control.observation import check_instruction, check_seed
@@ -28,14 +29,45 @@ from dejavla.schema import Framing, Robot
 class Policy:
     config: RunConfig = field(repr=False)
     model: Model = field(repr=False)
-    scaling: Scaling = field(repr=False)
+    scaling: Scaling = field(repr=False)  # With several robots, the joint one's.
     dtype: torch.dtype
     # A server sets this, to answer the queries of several episodes together.
     pool: Callable[["Policy", Query], Sampled] | None = field(default=None, repr=False, kw_only=True)
+    chosen: str | None = field(default=None, kw_only=True)  # The robot that `for_robot` named.
+
+    @property
+    def robots(self) -> tuple[str, ...]:
+        """The names of the robots that it was trained for."""
+        return tuple(member.name for member in self.config.robots)
+
+    def for_robot(self, name: str | None) -> "Policy":
+        """The same policy, with the cameras, widths and rate of that robot. None changes nothing."""
+        if name is not None and name not in self.robots:
+            raise UserError(f"This policy has no robot {name!r}. Choose from: {', '.join(self.robots)}.")
+        return self if name is None else replace(self, chosen=name)
+
+    @property
+    def _place(self) -> int:
+        if self.chosen is None and self.config.members:
+            raise UserError(
+                "This policy drives several robots. "
+                f"Choose one with --robot or robot=: {', '.join(self.robots)}."
+            )
+        return 0 if self.chosen is None else self.robots.index(self.chosen)
+
+    @property
+    def member(self) -> Member:
+        return self.config.robots[self._place]
+
+    @property
+    def own_scaling(self) -> Scaling:
+        """That of its robot alone."""
+        fleet = self.model.layout.fleet
+        return self.scaling.part(fleet.states[self._place], fleet.actions[self._place])
 
     @property
     def robot(self) -> Robot:
-        return self.config.robot
+        return self.member.robot
 
     @property
     def cameras(self) -> tuple[str, ...]:
@@ -56,7 +88,11 @@ class Policy:
     @property
     def instructions(self) -> tuple[str, ...]:
         """Those in the data that it was trained on."""
-        return self.config.instructions
+        return (
+            tuple(dict.fromkeys(self.config.instructions))
+            if self.chosen is None
+            else self.member.instructions
+        )
 
     @property
     def image_size(self) -> int:
@@ -101,16 +137,27 @@ class Policy:
         )
 
     def start(
-        self, instruction: str, seed: int = 0, *, execute: int | None = None, realtime: bool = False
+        self,
+        instruction: str,
+        seed: int = 0,
+        *,
+        execute: int | None = None,
+        realtime: bool = False,
+        robot: str | None = None,
     ) -> Controller:
         """Begin an episode. `execute` is how many actions of each chunk `step` runs; the run's by default.
 
         With `realtime`, `step` does not wait for the next chunk, which is computed in the background.
+        `robot` names one of `robots`, if there are several.
         """
+        if robot is not None:
+            return self.for_robot(robot).start(instruction, seed, execute=execute, realtime=realtime)
         check_instruction(instruction)
         check_seed(seed)
         profile = self.profile(execute)
-        predictor = LocalPredictor(self.model, self.scaling, self.dtype, self._sample, instruction, seed)
+        predictor = LocalPredictor(
+            self.model, self.scaling, self.dtype, self._sample, instruction, seed, self._place
+        )
         return (RealtimeController if realtime else Controller)(profile, predictor)
 
     def sample_together(self, queries: Sequence[Query]) -> list[Sampled]:
@@ -126,12 +173,14 @@ def load(
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     *,
+    robot: str | None = None,
     compile: bool = False,
     options: Mapping[str, Any] | None = None,
 ) -> Policy:
     """Open a run or a LeRobot checkpoint, by folder or hub id. By default it runs in float32, on a GPU if
     there is one.
 
+    `robot` names one of a run's several robots.
     `compile` spends the first chunk on `torch.compile`. `options` say what a checkpoint does not record.
     """
     saved, hardware, precision = (
@@ -139,12 +188,14 @@ def load(
         pick_device(device),
         pick_dtype(dtype or "float32"),
     )
+    if not saved.config.has_policy:
+        raise UserError(f"{run} was trained with --no-train-policy. Give it to `dejavla train` as --from.")
     model, scaling = restore(saved, precision), saved.scaling()
     for method in model.methods:
         method.check(scaling)
     model.to(hardware).eval().requires_grad_(False)
     speed_up(model, compile=compile)
-    return Policy(saved.config, model, scaling, precision)
+    return Policy(saved.config, model, scaling, precision).for_robot(robot)
 
 
 def restore(saved: Run | Checkpoint, dtype: torch.dtype = torch.float32) -> Model:

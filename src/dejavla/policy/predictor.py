@@ -20,6 +20,7 @@ from dejavla.policy.guidance import guide_towards
 from dejavla.policy.hardware import computing_in
 from dejavla.policy.model import Model
 from dejavla.policy.sampling import Query, Sampled
+from dejavla.policy.seat import Seat
 from dejavla.schema import Floats
 
 
@@ -34,8 +35,11 @@ class LocalPredictor:
         sample: Callable[[Query], Sampled],
         instruction: str,
         seed: int,
+        robot: int = 0,
     ) -> None:
-        self._model, self._scaling, self._dtype, self._sample = model, scaling, dtype, sample
+        self._model, self._dtype, self._sample = model, dtype, sample
+        self._seat = Seat(model.layout.fleet, robot, scaling)
+        self._scaling = self._seat.scaling
         self._layout, self._device = model.layout, model.device
         self._generator = torch.Generator().manual_seed(operator.index(seed))
         task = self._read(instruction)
@@ -58,18 +62,19 @@ class LocalPredictor:
             for method, recall in zip(model.methods, self._recalls, strict=True):
                 recalled[method.name], notes = recall.recall(moment)
                 trace |= notes
-        state = torch.from_numpy(self._scaling.state.apply(report.state)).to(device)
+        state = torch.from_numpy(self._seat.folded_state(report.state)).to(device)
+        inputs = Inputs(moment.images[None], state, torch.empty(1, 0), recalled, unrounded=unrounded)
         for_channels = torch.randn(*source.shape[:2], sum(model.widths[1:]), generator=self._generator)
         query = Query(
             self._instruction,
-            Inputs(moment.images[None], state[None], torch.empty(1, 0), recalled, unrounded=unrounded),
+            self._seat.mark(inputs),
             torch.cat([source, for_channels], dim=-1).to(device)[None],
             None if overlap is None else guide_towards(overlap, report.state, self._scaling, device),
         )
         scaled, notes = self._sample(query)
         check_actions(scaled)
         actions, *channels = np.split(scaled, np.cumsum(model.widths)[:-1], axis=-1)
-        chunks = self._scaling.restore_chunk(actions[..., : self._layout.robot.action_dim], report.state)
+        chunks = self._scaling.restore_chunk(actions[..., : self._seat.robot.action_dim], report.state)
         limits = [recall.review(channel[0]) for recall, channel in zip(self._recalls, channels, strict=True)]
         return Forecast(
             chunks, min((each for each in limits if each is not None), default=None), trace | notes
@@ -87,22 +92,21 @@ class LocalPredictor:
         """Take an instruction, unless the backbone cannot read it, and give the nearest training task."""
         self._model.backbone.tokenize([instruction])
         self._instruction = instruction
-        known = self._layout.instructions
-        return self._model.backbone.nearest_instruction(instruction, known) if known else 0
+        return self._seat.task(instruction, self._model.backbone.nearest_instruction)
 
     def _take_in(self, report: Report) -> tuple[Moment, torch.Tensor | None]:
         """Bring memory up to the report. Also gives its pictures [1, V, ...] unrounded, if they have been."""
         framing = self._layout.image_size, self._layout.framing, self._layout.border
         squares = np.stack([make_square(picture, *framing) for picture in report.pictures.values()])
-        images, unrounded = torch.from_numpy(squares).to(self._device), None
+        images, unrounded = torch.from_numpy(self._seat.joint_pictures(squares)).to(self._device), None
         if images.is_floating_point():
             images, unrounded = images.round().clamp(min=0).byte(), images[None]
-        moment = Moment(step=report.step, state=report.state, images=images)
+        moment = Moment(step=report.step, state=self._seat.joint_state(report.state), images=images)
         is_new, self._seen = report.step != self._seen, report.step
         with torch.inference_mode(), computing_in(self._dtype, self._device):
             for method, recall in zip(self._model.methods, self._recalls, strict=True):
                 if len(report.executed):
-                    recall.executed(report.executed)
+                    recall.executed(self._seat.joint_actions(report.executed))
                 if is_new and method.frame_stride and report.step % method.frame_stride == 0:
                     recall.see(moment)
         return moment, unrounded

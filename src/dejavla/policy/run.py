@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from dejavla import files
 from dejavla.backbones import BACKBONES, Layout
+from dejavla.backbones.fleet import Member
 from dejavla.backbones.scaling import Scaling
 from dejavla.errors import UserError, reading
 from dejavla.policy.settings import PolicySettings
@@ -27,18 +28,35 @@ class RunConfig(Settings):
     dejavla_format: int = FORMAT_VERSION
     policy: PolicySettings
     training: dict[str, Any]  # The remaining flags of `dejavla train`.
-    robot: Robot
+    robot: Robot  # With several, the joint one.
+    robot_name: str = "robot"  # If it is the only one.
+    members: tuple[Member, ...] = ()  # The robots, if there are several.
     recorded_size: Count  # The height of the first camera's pictures in the data.
     instructions: tuple[str, ...]
     labels: tuple[str, ...] = ()  # Of the data's segments.
     data: tuple[str, ...]
     trained: tuple[str, ...]  # Fingerprints of episodes.
     held_out: tuple[str, ...]
+    videos: tuple[str, ...] = ()
+
+    @property
+    def has_policy(self) -> bool:
+        return bool(self.training.get("train_policy", True))
 
     @property
     def is_foreign(self) -> bool:
         """Whether it describes another program's checkpoint, which records no data, rate or action kinds."""
         return not self.training
+
+    @property
+    def robots(self) -> tuple[Member, ...]:
+        own = Member(
+            name=self.robot_name,
+            robot=self.robot,
+            instructions=self.instructions,
+            recorded_size=self.recorded_size,
+        )
+        return self.members or (own,)
 
     @property
     def layout(self) -> Layout:
@@ -49,6 +67,7 @@ class RunConfig(Settings):
             image_size=policy.image_size,
             chunk=policy.chunk,
             labels=self.labels,
+            members=self.members,
             framing=BACKBONES[policy.backbone].framing,
         )
 

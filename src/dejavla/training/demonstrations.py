@@ -1,78 +1,22 @@
-"""Open the user's data, split it, and lay it out for training."""
+"""Split the user's data, and lay it out for training."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
 from dejavla.backbones import Layout
 from dejavla.backbones.scaling import Scaling
-from dejavla.console import say
-from dejavla.data import Dataset, cache_folder, cache_frames, idle_starts, infer_robot, open_dataset
-from dejavla.errors import UserError
-from dejavla.methods.corpus import Corpus, Rows
+from dejavla.data import cache_folder, cache_frames, idle_starts
+from dejavla.methods.corpus import Corpus, Part, Rows
+from dejavla.methods.footage import Footage
 from dejavla.schema import Episode, Picture, Robot
-from dejavla.training.settings import TrainSettings
+from dejavla.training.sources import Mixture
 
 _VISIBLE_CHANGE = 40  # Grey levels; above a camera's noise.
 _CHANGED_SHARE = 0.0005  # Of a picture's values: one colour of about 4 x 4 pixels at 96.
 
-
-@dataclass(frozen=True)
-class Demonstrations:
-    sources: tuple[str, ...]
-    robot: Robot
-    episodes: Sequence[Episode]
-
-
-def open_demonstrations(sources: Sequence[str | Path], settings: TrainSettings) -> Demonstrations:
-    if not sources:
-        raise UserError("Give at least one dataset to train on.")
-    datasets = [open_dataset(source) for source in sources]
-    first = datasets[0]
-    for dataset in datasets:
-        for problem in dataset.problems:
-            say(f"Note on {dataset.source}: {problem}")
-        for what in ("state_names", "action_names", "fps"):
-            ours, theirs = getattr(first, what), getattr(dataset, what)
-            if ours != theirs:
-                raise UserError(
-                    f"The datasets differ in their {what.replace('_', ' ')}: {first.source} has {ours}, "
-                    f"{dataset.source} has {theirs}. Train them separately."
-                )
-    cameras, *others = (_cameras(dataset, settings.cameras) for dataset in datasets)
-    if any(set(theirs) != set(cameras) for theirs in others):
-        raise UserError(
-            f"The datasets differ in their cameras: {[cameras, *others]}. Choose some with --cameras."
-        )
-    robot = replace(infer_robot(first, settings.action_kinds), cameras=cameras)
-    episodes = [episode for dataset in datasets for episode in dataset]
-    return Demonstrations(tuple(dataset.source for dataset in datasets), robot, episodes)
-
-
-def _cameras(dataset: Dataset, chosen: tuple[str, ...]) -> tuple[str, ...]:
-    """The chosen cameras, or all. A camera whose files are lost is never dropped unasked."""
-    if not dataset.cameras:
-        raise UserError(f"{dataset.source} has no pictures, which a policy needs. Restore its videos.")
-    if not set(chosen) <= set(dataset.cameras):
-        raise UserError(
-            f"--cameras names {chosen}, but {dataset.source} has pictures from {dataset.cameras}."
-        )
-
-    def letters(camera: str) -> str:
-        return "".join(filter(str.isalnum, camera.casefold()))
-
-    # One declared under a second spelling, such as egoview beside ego_view, has lost nothing.
-    present = set(map(letters, dataset.cameras))
-    for camera, clip in dataset[0].clips.items():
-        if not chosen and letters(camera) not in present:
-            raise UserError(
-                f"The camera {camera!r} is declared, but its files are missing, such as {clip.path}. "
-                f"Restore them, or train without it: --cameras {' '.join(dataset.cameras)}"
-            )
-    return tuple(dict.fromkeys(chosen)) or dataset.cameras
+Frames = Callable[[Rows], Picture]
 
 
 def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> set[str]:
@@ -90,21 +34,74 @@ def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> set
 
 
 def make_corpus(
-    demonstrations: Demonstrations, chosen: Sequence[int], layout: Layout, scaling: Scaling, trim_idle: bool
+    mixture: Mixture, chosen: Container[str], layout: Layout, scaling: Scaling, trim_idle: bool
 ) -> Corpus:
-    """Decode the `chosen` episodes' frames, unless the cache holds them."""
-    episodes = [demonstrations.episodes[number] for number in chosen]
-    frames = cache_frames(episodes, layout.robot.cameras, layout.image_size, layout.framing).read
-    skipped = _idle_steps(episodes, layout.robot, frames) if trim_idle else [0] * len(episodes)
-    # Copies of an episode share an identity, or each would retrieve its twin's actions.
-    firsts: dict[str, int] = {}
-    identities = [firsts.setdefault(each.fingerprint, n) for n, each in zip(chosen, episodes, strict=True)]
+    """Of the episodes whose fingerprints are `chosen`. Frames that the cache lacks are decoded."""
+    episodes: list[Episode] = []
+    parts, identities, skipped, readers, ends = [], [], [], {}, []
+    firsts: dict[tuple[int, str], int] = {}
+    for number, shown in enumerate(mixture.robots):
+        kept = [[each for each in source.episodes if each.fingerprint in chosen] for source in shown.sources]
+        for source, some in zip(shown.sources, kept, strict=True):
+            parts.append(
+                Part(episodes=len(some), robot=number, weight=source.weight, is_target=shown.is_target)
+            )
+        # Copies of an episode share an identity, or each would retrieve its twin's actions.
+        for episode in shown.episodes:
+            identity = firsts.setdefault((number, episode.fingerprint), len(firsts))
+            identities += [identity] * (episode.fingerprint in chosen)
+        if own := [episode for some in kept for episode in some]:
+            frames = cache_frames(own, shown.robot.cameras, layout.image_size, layout.framing).read
+            skipped += _idle_steps(own, shown.robot, frames) if trim_idle else [0] * len(own)
+            episodes, readers[number] = episodes + own, frames
+        ends.append(sum(map(len, episodes)))
     return Corpus(
-        episodes, layout, scaling, frames, identities=identities, skipped=skipped, scratch=cache_folder()
+        episodes,
+        layout,
+        scaling,
+        readers[0] if len(ends) == 1 else _in_slots(readers, ends, layout),
+        identities=identities,
+        skipped=skipped,
+        scratch=cache_folder(),
+        parts=parts,
     )
 
 
-def _idle_steps(episodes: Sequence[Episode], robot: Robot, frames: Callable[[Rows], Picture]) -> list[int]:
+def _in_slots(readers: dict[int, Frames], ends: Sequence[int], layout: Layout) -> Frames:
+    """Each robot's pictures in its camera slots, and black in the others. `ends` close each robot's rows."""
+    fleet, size, starts = layout.fleet, layout.image_size, [0, *ends]
+
+    def frames(rows: Rows) -> Picture:
+        flat = np.ravel(rows)
+        robots = np.searchsorted(ends, flat, "right")
+        pictures = np.zeros((len(flat), len(fleet.slots), size, size, 3), np.uint8)
+        for robot in np.unique(robots).tolist():
+            own = np.flatnonzero(robots == robot)
+            pictures[np.ix_(own, fleet.views[robot])] = readers[robot](flat[own] - starts[robot])
+        return pictures.reshape(*np.shape(rows), *pictures.shape[1:])
+
+    return frames
+
+
+def make_footage(mixture: Mixture, layout: Layout) -> Footage:
+    """A pair of a video's frames lies as far apart in time as a chunk of the first target robot."""
+    seconds = layout.chunk / next(shown.robot.fps for shown in mixture.robots if shown.is_target)
+    videos = [(source, episode) for source in mixture.videos for episode in source.episodes]
+    episodes = [episode for _, episode in videos]
+    cache = cache_frames(episodes, episodes[0].cameras, layout.image_size, layout.framing)
+    frames = {id(source): sum(map(len, source.episodes)) for source in mixture.videos}
+    weight = sum(source.weight for source in mixture.videos)
+    return Footage(
+        lambda rows: cache.read(rows)[..., 0, :, :, :],
+        lengths=list(map(len, episodes)),
+        gaps=[max(round(seconds * source.fps), 1) for source, _ in videos],
+        captions=[episode.instruction for episode in episodes],
+        weights=[source.weight * len(episode) / frames[id(source)] for source, episode in videos],
+        share=weight / (weight + sum(source.weight for shown in mixture.robots for source in shown.sources)),
+    )
+
+
+def _idle_steps(episodes: Sequence[Episode], robot: Robot, frames: Frames) -> list[int]:
     """How long each episode's robot rests at its start, unless it may be waiting for something it sees."""
     skipped, start = [], 0
     for episode, idle in zip(episodes, idle_starts(episodes, robot), strict=True):
@@ -118,7 +115,7 @@ def _idle_steps(episodes: Sequence[Episode], robot: Robot, frames: Callable[[Row
     return skipped
 
 
-def _something_happens(frames: Callable[[Rows], Picture], rows: Rows) -> bool:
+def _something_happens(frames: Frames, rows: Rows) -> bool:
     first = frames(rows[:1])
     for some in np.array_split(rows, -(-len(rows) // 64)):
         pictures = frames(some)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor
 
-from dejavla.backbones.scaling import Scaling
 from dejavla.console import say
 from dejavla.errors import UserError
 from dejavla.evaluation import report
@@ -24,15 +24,18 @@ from dejavla.policy import Policy, Run, load
 from dejavla.policy.hardware import fastest_dtype, pick_dtype
 from dejavla.policy.model import Model
 from dejavla.policy.origin import Origin
+from dejavla.policy.policy import restore
 from dejavla.policy.run import RunConfig
 from dejavla.training import folder
-from dejavla.training.demonstrations import Demonstrations, choose_held_out, make_corpus, open_demonstrations
+from dejavla.training.corpora import announce, configure, make_corpora, same_data
+from dejavla.training.demonstrations import make_footage
 from dejavla.training.loop import Trainer
 from dejavla.training.memory import explaining_memory
 from dejavla.training.parts import choose_weights
 from dejavla.training.pieces import Piece, pieces_of
 from dejavla.training.samples import Sampler
 from dejavla.training.settings import TrainSettings
+from dejavla.training.sources import Mixture, open_mixture
 from dejavla.training.stages import default_steps, make_stages, seconds_per_update
 from dejavla.training.team import Team
 from dejavla.training.tracking import require_trackers
@@ -58,14 +61,15 @@ def train(
     with team.together():
         chosen, origin, resuming = _choose_settings(run, settings, resume, overwrite)
         require_trackers(chosen.track)
-        demonstrations = open_demonstrations([data] if isinstance(data, str | Path) else data, chosen)
+        mixture = open_mixture([data] if isinstance(data, str | Path) else data, chosen)
         if origin is not None:
-            demonstrations = replace(demonstrations, robot=origin.arrange(demonstrations.robot))
-        config = _same_data(run.config, demonstrations) if resuming else _configure(demonstrations, chosen)
+            arranged = [replace(shown, robot=origin.arrange(shown.robot)) for shown in mixture.robots]
+            mixture = replace(mixture, robots=arranged)
+        config = same_data(run.config, mixture) if resuming else configure(mixture, chosen)
         config = config.model_copy(update={"training": chosen.split()[1]})
         scaling = run.scaling() if resuming and run.statistics.exists() else None
-        trained, held_out = _corpora(config, demonstrations, scaling, chosen, origin)
-    _announce(config, trained, held_out)
+        trained, held_out = make_corpora(config, mixture, scaling, chosen, origin)
+    announce(trained, held_out)
 
     # Training seeds PyTorch at every update; the caller's random state is put back afterwards.
     with torch.random.fork_rng(devices=[]), torch.enable_grad(), ExitStack() as held:
@@ -73,6 +77,7 @@ def train(
             with team.together():
                 pieces = pieces_of(chosen.batch_size, chosen.accumulate, team)
                 model = _build(config, chosen, origin)
+                _add_footage(mixture, model, trained, chosen)
                 stages = make_stages(model, trained, held_out, chosen, pieces)
             with team.together():
                 if team.leads:
@@ -143,108 +148,58 @@ def _fit(
         say(f"{work} for {length}.")
     else:
         steps = default_steps(corpus, settings)
-        minutes = max(steps * seconds_per_update(model, corpus, settings, piece, dtype) / 60, 1)
-        say(f"{work} for {steps:,} updates, roughly {minutes:.0f} minutes. --minutes sets another length.")
+        length = f"{steps:,} updates"
+        if settings.train_policy:
+            minutes = max(steps * seconds_per_update(model, corpus, settings, piece, dtype) / 60, 1)
+            length += f", roughly {minutes:.0f} minutes"
+        say(f"{work} for {length}. --minutes sets another length.")
     trainer.train(stages, steps)
 
 
-def _configure(demonstrations: Demonstrations, settings: TrainSettings) -> RunConfig:
-    episodes = demonstrations.episodes
-    held_out = choose_held_out(episodes, settings.holdout, settings.seed)
-    trained = [episode for episode in episodes if episode.fingerprint not in held_out]
-    policy, training = settings.split()
-    return RunConfig(
-        policy=policy,
-        training=training,
-        robot=demonstrations.robot,
-        recorded_size=len(episodes[0].frame(demonstrations.robot.cameras[0], 0)),
-        instructions=tuple(dict.fromkeys(episode.instruction for episode in trained)),
-        labels=tuple(dict.fromkeys(segment.label for episode in episodes for segment in episode.segments)),
-        data=demonstrations.sources,
-        trained=tuple(episode.fingerprint for episode in trained),
-        held_out=tuple(episode.fingerprint for episode in episodes if episode.fingerprint in held_out),
-    )
-
-
-def _same_data(config: RunConfig, demonstrations: Demonstrations) -> RunConfig:
-    now = _configure(demonstrations, TrainSettings.of_run(config))
-    if any(
-        getattr(now, part) != getattr(config, part)
-        for part in ("trained", "held_out", "instructions", "labels", "robot")
-    ):
-        raise UserError(
-            f"The run began on other episodes than these, from {', '.join(config.data)}. "
-            "Resume it on that data, or start a new run."
-        )
-    return config
-
-
-def _corpora(
-    config: RunConfig,
-    demonstrations: Demonstrations,
-    scaling: Scaling | None,
-    settings: TrainSettings,
-    origin: Origin | None,
-) -> tuple[Corpus, Corpus | None]:
-    """The episodes to train on and those held out. Only the first shape the scaling."""
-    episodes, kept_out = demonstrations.episodes, set(config.held_out)
-    held_out = [number for number, episode in enumerate(episodes) if episode.fingerprint in kept_out]
-    trained = sorted(set(range(len(episodes))) - set(held_out))
-    if scaling is None:
-        states, actions = [episodes[n].states for n in trained], [episodes[n].actions for n in trained]
-        rows = config.robot, states, actions, config.policy.chunk
-        scaling = origin.scaling(*rows, settings.statistics) if origin else Scaling.fit(*rows)
-
-    def corpus(numbers: list[int]) -> Corpus:
-        return make_corpus(demonstrations, numbers, config.layout, scaling, settings.trim_idle)
-
-    return corpus(trained), corpus(held_out) if held_out else None
-
-
-def _announce(config: RunConfig, trained: Corpus, held_out: Corpus | None) -> None:
-    robot = config.robot
-    kept_out = len(held_out.episodes) if held_out else 0
-    say(f"{len(trained.episodes)} episodes of {len(trained):,} frames to train on, {kept_out} held out.")
-    say(f"Cameras: {', '.join(robot.cameras)}.")
-    for kind in dict.fromkeys(action.kind for action in robot.actions):
-        say(f"Actions of kind {kind}: {', '.join(a.name for a in robot.actions if a.kind == kind)}.")
-    constant = [
-        a.name for a, spread in zip(robot.actions, trained.scaling.action.spread, strict=True) if not spread
-    ]
-    if constant:
-        say(f"Constant actions, which the policy repeats: {', '.join(constant)}.")
-    if idle := len(trained) - len(trained.drawable):
-        say(f"{idle:,} frames of rest at the episodes' starts are skipped; --no-trim-idle keeps them.")
+def _add_footage(mixture: Mixture, model: Model, trained: Corpus, settings: TrainSettings) -> None:
+    """Video is decoded only if a method can use it."""
+    if any(method.uses_video for method in model.methods):
+        if mixture.videos:
+            trained.footage = make_footage(mixture, trained.layout)
+            say(f"{len(trained.footage.lengths)} videos of {len(trained.footage):,} frames, without actions.")
+    elif not trained.layout.robot.actions:
+        raise UserError(f"The data is video without actions, and {settings.method} cannot learn from that.")
+    elif mixture.videos:
+        say(f"The video is left out: {settings.method}, with these settings, learns only from actions.")
 
 
 def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.device) -> None:
     """Score and illustrate the policy as users will load it."""
-    policy = load(run.path, device)
-    sampler = Sampler(policy.model)
+    policy = load(run.path, device) if run.config.has_policy else None
+    model = policy.model if policy else restore(run).to(device).eval()
+    sampler = Sampler(model)
 
     def look(corpus: Corpus, rows: Rows) -> tuple[Sample, dict[str, Tensor]]:
         sample = send_to_device(sampler.sample(corpus, rows), device)
-        return sample, policy.model.encode(sample.inputs).outputs
+        return sample, model.encode(sample.inputs).outputs
 
     shown = held_out or trained
     with torch.no_grad():
-        for method in policy.model.methods:
+        for method in model.methods:
             method.prepare(shown)
-        exhibits = [item for method in policy.model.methods for item in method.exhibits(shown, trained, look)]
+        exhibits = [item for method in model.methods for item in method.exhibits(shown, trained, look)]
     origin = "Held-out data." if held_out else "Training data: nothing was held out."
     save_exhibits(run, [replace(exhibit, caption=f"{exhibit.caption} {origin}") for exhibit in exhibits])
-    if held_out:
+    if policy and held_out:
         _score(run, policy, held_out)
     say(f"Report: {report(run.path)}")
 
 
 def _score(run: Run, policy: Policy, held_out: Corpus) -> None:
-    try:
-        score = score_episodes(policy, held_out.episodes, seed=0)
-    except UserError as error:  # Such as an instruction in words that no training episode had.
-        say(f"The held-out episodes could not be scored: {error}")
-        return
-    save_evaluation(
-        run.evaluations, HELD_OUT, {"kind": "data", "data": ", ".join(run.config.data), **score}, None
-    )
-    say(describe_score(score))
+    for number in np.unique(held_out.robots).tolist():
+        episodes = [held_out.episodes[each] for each in np.flatnonzero(held_out.robots == number)]
+        robot = policy.robots[number] if run.config.members else None
+        whose = f"{robot}: " if robot else ""
+        try:
+            score = score_episodes(policy.for_robot(robot), episodes, seed=0)
+        except UserError as error:  # Such as an instruction in words that no training episode had.
+            say(f"{whose}The held-out episodes could not be scored: {error}")
+            continue
+        record = {"kind": "data", "data": robot or ", ".join(run.config.data), **score}
+        save_evaluation(run.evaluations, f"{HELD_OUT}-{number}" if robot else HELD_OUT, record, None)
+        say(whose + describe_score(score))

@@ -63,7 +63,11 @@ class Trainer:
             self._saved_at, self._saving_took = self._tick(), 0.0
             while position.stage < len(stages):
                 stage = stages[position.stage]
-                updates = None if steps is None else math.ceil(steps * (stage.share / stages[-1].share))
+                if position.update == 0 and not stage.needed():
+                    say(f"The {stage.name} stage is skipped: the weights have been through it.")
+                    position.stage += 1
+                    continue
+                updates = None if steps is None else _updates_of(stage, stages, steps)
                 self._between_updates(stage.begin)
                 self._fit(stage, updates, stage.share / sum(left.share for left in stages[position.stage :]))
                 if steps is None and 0 < position.update < _FEW_UPDATES:
@@ -115,7 +119,7 @@ class Trainer:
                 totals.append(figures | {"gradient_norm": gradients.clip(settings.clip)})
                 for optimizer in optimizers:
                     for group in optimizer.param_groups:
-                        group["lr"] = learning_rate(settings, progress) * group.get("pace", 1)
+                        group["lr"] = stage.rate * learning_rate(settings, progress) * group.get("pace", 1)
                     optimizer.step()
                     optimizer.zero_grad()
                 position.update += 1
@@ -169,7 +173,7 @@ class Trainer:
             with team.together():
                 raise UserError(f"The {stage.name} stage diverged. Train again with a lower --learning-rate.")
         row = {"stage": stage.name, "update": position.update, "seconds": round(position.seconds, 2)}
-        row |= {"learning_rate": learning_rate(self._settings, progress), "train": means}
+        row |= {"learning_rate": stage.rate * learning_rate(self._settings, progress), "train": means}
         if score and stage.held_out:
             with self._frozen():
                 row["held_out"] = {name: value.item() for name, value in stage.held_out(progress).items()}
@@ -208,6 +212,13 @@ class Trainer:
         seconds, stopping = self._team.largest(time.monotonic() - self._started, self._asked_to_stop.is_set())
         self._position.seconds, self._stopping = seconds, bool(stopping)
         return seconds
+
+
+def _updates_of(stage: Stage, stages: Sequence[Stage], steps: int) -> int:
+    """The policy's stages share `steps`, and the others get as many for their shares."""
+    counted = [each for each in stages if each.is_policy] or stages
+    updates = steps * (stage.share / sum(each.share for each in counted))
+    return max(round(updates), 1) if stage.is_policy else math.ceil(updates)
 
 
 def learning_rate(settings: TrainSettings, progress: float) -> float:

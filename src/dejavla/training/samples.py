@@ -36,10 +36,11 @@ class Sampler:
         return {method.name: method.recall(corpus, rows, random) for method in self._methods}
 
     def _sample(self, corpus: Corpus, rows: Rows, recalled: dict[str, Any]) -> Sample:
-        states = corpus.scaling.state.apply(corpus.states[rows])
+        states = corpus.folded_states(rows)
         instructions = [self._model.layout.instructions[task] for task in corpus.tasks[corpus.episode[rows]]]
         text = self._model.prompt(instructions, states, recalled)
         inputs = Inputs(torch.from_numpy(corpus.frames(rows)), torch.from_numpy(states), text, recalled)
+        inputs = inputs.of_robots(corpus.layout.fleet, corpus.robots_at(rows))
         if corpus.features is not None and corpus.features.holds(rows):
             inputs = inputs._replace(features=corpus.features[rows])
         chunk, valid = corpus.chunk(rows)
@@ -51,6 +52,8 @@ class Sampler:
 
 def rows_of_update(corpus: Corpus, update: int, size: int, seed: int) -> Rows:
     """Each epoch visits every row once. The update's number alone decides, so a resumed run goes on alike."""
+    if corpus.parts[0] != corpus.parts[-1]:  # A mixture has no epochs.
+        return corpus.draw(np.random.default_rng([seed, update]), size)
     count = len(corpus.drawable)
     epochs, places = np.divmod(update * size + np.arange(size), count)
     orders = [_order(count, seed, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()]

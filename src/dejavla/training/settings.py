@@ -63,6 +63,18 @@ class TrainSettings(PolicySettings):
     """An adapter's output is scaled by this over its rank. By default, the rank."""
     lora_parts: tuple[str, ...] = ()
     """The parts whose linear layers get adapters, named as for --freeze. By default, the backbone's trunk."""
+    robots: tuple[str, ...] = ()
+    """A robot's name for each DATA with actions. By default, alike ones share their first folder's name."""
+    weights: tuple[Positive, ...] = ()
+    """How often to draw from each DATA. By default, each robot and video by the root of its frames."""
+    target: tuple[str, ...] = ()
+    """The robots that post-training draws from. By default, all."""
+    post_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Post-training's share of the policy's. By default 0, or 0.15 if --target or a method asks."""
+    post_rate: Positive = 0.3
+    """Post-training's learning rate, as a multiple of the run's."""
+    train_policy: bool = True
+    """Without it, only the methods' own stages run, and the result serves as a --from."""
     cameras: tuple[str, ...] = ()
     """The cameras to train on. By default, all."""
     trim_idle: bool = True

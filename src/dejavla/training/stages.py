@@ -1,9 +1,10 @@
-"""A run's stages: the methods' own, then the policy's."""
+"""A run's stages: the methods' own, then the policy's, which may end in post-training."""
 
 import copy
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ _SCORED_BATCHES = 4  # Without gradients, so many fit in the memory and time of 
 _EPOCHS = 20
 _FEWEST_STEPS, _MOST_STEPS = 2_000, 200_000
 _LARGEST_EARLY_SHARE = 0.9
+_TARGET_SHARE = 0.15
 
 
 def make_stages(
@@ -38,18 +40,28 @@ def make_stages(
         raise UserError(
             f"The stages before the policy's take {early_share:.0%} of the run. Lower their shares."
         )
+    if not settings.train_policy:
+        if not early:
+            raise UserError(
+                f"--no-train-policy leaves nothing to train: {settings.method} has no stage of its own."
+            )
+        return early
     sampler = Sampler(model)
     caches = caches_backbone(model, trained, settings)  # Asked now, as each stage freezes other weights.
 
-    def begin() -> None:
-        if caches:
+    def begin(post_training: bool) -> None:
+        if caches and trained.features is None:
             cache_backbone(model, trained, held_out)
         for method in model.methods:
+            method.begin_policy(post_training=post_training)
             for corpus in filter(None, (trained, held_out)):
                 method.prepare(corpus)
 
-    def draw(random: np.random.Generator, update: int) -> Sample | Split:
-        rows = rows_of_update(trained, update, settings.batch_size, settings.seed)
+    def draw(random: np.random.Generator, update: int, post_training: bool = False) -> Sample | Split:
+        if post_training:
+            rows = trained.draw(random, settings.batch_size, trained.is_target)
+        else:
+            rows = rows_of_update(trained, update, settings.batch_size, settings.seed)
         for method in model.methods:
             rows = method.choose_rows(trained, rows, random)
         return sampler.split(trained, with_features(trained, rows), random, pieces)
@@ -67,16 +79,32 @@ def make_stages(
         scores = [figures(send_to_device(sampler.sample(held_out, p), model.device), progress) for p in parts]
         return {name: torch.stack([each[name] for each in scores]).float().mean() for name in scores[0]}
 
+    post_share = settings.post_share
+    if post_share is None:
+        post_share = max(
+            [_TARGET_SHARE * bool(settings.target), *(method.post_share for method in model.methods)]
+        )
     policy = Stage(
         name="policy",
-        share=1 - early_share,
+        share=(1 - early_share) * (1 - post_share),
         trains=model.policy_parts(),
         draw=draw,
         figures=figures,
-        begin=begin,
+        begin=partial(begin, False),
         held_out=score if held_out else None,
+        is_policy=True,
     )
-    return [*early, policy]
+    post = replace(
+        policy,
+        name="post-training",
+        share=(1 - early_share) * post_share,
+        draw=partial(draw, post_training=True),
+        figures=lambda sample, _: figures(sample, 1.0),  # What methods ramp up stays up.
+        begin=partial(begin, True),
+        held_out=(lambda _: score(1.0)) if held_out else None,
+        rate=settings.post_rate,
+    )
+    return [*early, *(stage for stage in (policy, post) if stage.share)]
 
 
 def _scored(stage: Stage, held_out: Corpus | None) -> Stage:

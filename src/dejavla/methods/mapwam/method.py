@@ -88,7 +88,7 @@ class MaPWAM(Method):
             self._foretold[corpus] = np.concatenate(labels), np.concatenate(plans) if keeps_plans else None
 
     def choose_rows(self, corpus: Corpus, rows: Rows, random: np.random.Generator) -> Rows:
-        return self.planning.segmenter.segments(corpus).draw_rows(random, len(rows))
+        return self.planning.segmenter.segments(corpus).redraw(random, corpus.parts[corpus.episode[rows]])
 
     def rewrite(self, corpus: Corpus, rows: Rows, chunk: Floats, valid: Flags) -> tuple[Floats, Flags]:
         """Past a boundary the robot holds still: the real actions would teach it to guess the next plan."""

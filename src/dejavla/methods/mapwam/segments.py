@@ -37,6 +37,7 @@ class Segments:
         self.is_last: Flags = self.place == self.counts[self.episode] - 1
         self.origin: Rows = corpus.starts[self.episode]  # The row of its episode's step 0.
         self.end: Rows = self.stop - self.is_last  # The step whose frame shows its outcome.
+        self._part = corpus.parts[self.episode]
         self._stop_rows = self.origin + self.stop
         shares = 1 / np.bincount(self.task)[self.task]
         self._cumulative = shares.cumsum() / shares.sum()
@@ -88,7 +89,16 @@ class Segments:
         return self._cumulative.searchsorted(random.random(count)).clip(max=len(self) - 1)
 
     def draw_rows(self, random: np.random.Generator, count: int) -> Rows:
-        chosen = self.draw(random, count)
+        return self._rows_in(random, self.draw(random, count))
+
+    def redraw(self, random: np.random.Generator, parts: Rows) -> Rows:
+        """As `draw_rows`, but from these parts [B] of the corpus, so that a mixture keeps its weights."""
+        first, stop = (self._part.searchsorted(parts, side) for side in ("left", "right"))
+        low, high = np.append(0, self._cumulative)[[first, stop]]
+        chosen = self._cumulative.searchsorted(low + (high - low) * random.random(len(parts)))
+        return self._rows_in(random, chosen.clip(first, stop - 1))
+
+    def _rows_in(self, random: np.random.Generator, chosen: Rows) -> Rows:
         return self.origin[chosen] + random.integers(self.start[chosen], self.stop[chosen])
 
     def draw_peers(self, random: np.random.Generator, chosen: Rows) -> Rows:

@@ -6,29 +6,19 @@ Axes: B batch, Q transition tokens, W their width, V cameras, C feature channels
 import torch
 from torch import Tensor, nn
 
-from dejavla.backbones.base import CONTEXT
+from dejavla.methods.queries import Queries
 from dejavla.methods.unimpa.settings import UniMPASettings
 from dejavla.nn.images import CELLS, FrameDecoder
-from dejavla.nn.layers import mlp, sinusoids
-from dejavla.nn.trunk import Block, Geometry, Stream
+from dejavla.nn.layers import mlp
+from dejavla.nn.trunk import Geometry
 
 WORLD = "world"
 _PIXEL_CHANNELS = 32
 
 
-class WorldExpert(nn.Module):
-    queries: Tensor
-
+class WorldExpert(Queries):
     def __init__(self, settings: UniMPASettings, geometry: Geometry) -> None:
-        super().__init__()
-        width = settings.world_width
-        self.stream = Stream(geometry, width, 3 * width)
-        # Blank but for their positions. All-zero queries would stay equal, and their norm has a huge gain.
-        places = sinusoids(torch.arange(float(settings.queries)), width + width % 2, 2.5, 40.0)
-        self.register_buffer("queries", places[:, :width].contiguous(), persistent=False)
-
-    def block(self, batch: int) -> Block:
-        return Block(WORLD, self.stream, self.queries.expand(batch, 1, -1, -1), reads=(CONTEXT,))
+        super().__init__(WORLD, settings.queries, settings.world_width, geometry)
 
 
 class LatentHead(nn.Module):
