@@ -10,7 +10,7 @@ Axes: R robots, V camera slots, S state width, A action width, B batch.
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -35,6 +35,9 @@ class Member:
     robot: Robot
     instructions: tuple[str, ...]  # Those that it was shown. Each is a task of this robot alone.
     recorded_size: int = 0  # The height of its first camera's pictures in the data.
+    recorded_shapes: dict[str, tuple[int, int]] = field(
+        default_factory=dict
+    )  # Each camera's height and width.
 
 
 class Fleet:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -32,6 +32,7 @@ class RunConfig(Settings):
     robot_name: str = "robot"  # If it is the only one.
     members: tuple[Member, ...] = ()  # The robots, if there are several.
     recorded_size: Count  # The height of the first camera's pictures in the data.
+    recorded_shapes: dict[str, tuple[int, int]] = Field(default_factory=dict)  # By camera.
     instructions: tuple[str, ...]
     labels: tuple[str, ...] = ()  # Of the data's segments.
     data: tuple[str, ...]
@@ -55,6 +56,7 @@ class RunConfig(Settings):
             robot=self.robot,
             instructions=self.instructions,
             recorded_size=self.recorded_size,
+            recorded_shapes=self.recorded_shapes,
         )
         return self.members or (own,)
 

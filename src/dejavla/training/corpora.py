@@ -25,6 +25,9 @@ def configure(mixture: Mixture, settings: TrainSettings) -> RunConfig:
                 dict.fromkeys(e.instruction for e in shown.episodes if e.fingerprint not in held_out)
             ),
             recorded_size=len(shown.episodes[0].frame(shown.robot.cameras[0], 0)),
+            recorded_shapes={
+                name: shown.episodes[0].frame(name, 0).shape[:2] for name in shown.robot.cameras
+            },
         )
         for shown in mixture.robots
     ]
@@ -37,6 +40,7 @@ def configure(mixture: Mixture, settings: TrainSettings) -> RunConfig:
         robot_name=members[0].name,
         members=fleet.members if len(fleet) > 1 else (),
         recorded_size=members[0].recorded_size,
+        recorded_shapes=members[0].recorded_shapes,
         instructions=fleet.instructions,
         labels=tuple(dict.fromkeys(segment.label for episode in episodes for segment in episode.segments)),
         data=mixture.addresses,

@@ -13,19 +13,21 @@ Part = TypeVar("Part", bound=nn.Module)
 
 
 def duplicate(part: Part) -> Part:
-    """A trainable copy. Weights that have not been loaded yet are zero in it."""
+    """A trainable copy. Weights that have not been loaded yet are zero in it; plain attributes are shared."""
     stand_ins = {
         id(weight): nn.Parameter(torch.zeros(weight.shape)) for weight in part.parameters() if weight.is_meta
     }
-    return copy.deepcopy(part, stand_ins).float().requires_grad_(True)
+    shared = {id(vars(part)[name]): vars(part)[name] for name in vars(part).keys() - vars(nn.Module())}
+    return copy.deepcopy(part, stand_ins | shared).float().requires_grad_(True)
 
 
 def action_side(backbone: Backbone) -> Backbone:
     """The same backbone and weights, less all that reads observations."""
-    side = copy.copy(backbone)
-    for kind in ("_modules", "_parameters"):
-        parts = getattr(backbone, kind)
-        setattr(side, kind, {name: part for name, part in parts.items() if name in backbone.action_parts})
+    side = object.__new__(type(backbone))
+    nn.Module.__init__(side)
+    vars(side).update({name: value for name, value in vars(backbone).items() if name not in vars(side)})
+    for name in backbone.action_parts:
+        setattr(side, name, getattr(backbone, name))
     return side
 
 
