@@ -21,6 +21,7 @@ LAUNCHED = {
     "copies": {"method": "history,unimpa", "accumulate": 2},
     "shards": {"method": "history,unimpa", **FRUGAL},
     "adapters": {"method": "flow", "lora": 2, **FRUGAL},
+    "pretrained": {"backbone": "pi05", "method": "unimpa", "lora": 2, **FRUGAL},
     "bfloat16": {"method": "unimpa", "dtype": "bfloat16", **FRUGAL},
 }
 

@@ -27,8 +27,8 @@ from dejavla.training import loop
 EVERY_METHOD = [BASELINE, *METHODS]
 # The pieces are unequal, and clipping is at work.
 PLAN = {"steps": 4, "batch_size": 7, "clip": 0.1, "holdout": 0.2}
-TOGETHER = PLAN | {"method": "history,unimpa", "average": 0.5}
-ADAPTED = PLAN | {"method": "flow", "lora": 2, "optimizer": "adamw"}
+TOGETHER = PLAN | {"method": "history,unimpa", "average": 0.5, "batch_size": 31}  # It ends an epoch.
+ADAPTED = PLAN | {"backbone": "pi05", "method": "mapwam", "lora": 2, "optimizer": "adamw"}
 FRUGAL = {"fsdp": True, "accumulate": 2, "gradient_checkpointing": True}
 
 

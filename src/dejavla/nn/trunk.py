@@ -12,6 +12,7 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.overrides import wrap_torch_function
 from torch.utils.checkpoint import checkpoint
 
 from dejavla.nn.layers import attend, rotate, turns
@@ -76,6 +77,8 @@ class KeyValues:
 Cache = Mapping[str, KeyValues]
 
 
+# Training skips the trunk in a pass that only counts the entries of masks.
+@wrap_torch_function(lambda blocks, cache=None: (blocks[0].tokens,))
 def run_trunk(blocks: Sequence[Block], cache: Cache | None = None) -> tuple[dict[str, Tensor], Cache]:
     """Run blocks side by side. They may read each other and whatever `cache` holds.
 

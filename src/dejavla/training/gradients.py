@@ -25,11 +25,15 @@ class Gradients:
         self, weights: Sequence[nn.Parameter], team: Team, dtype: torch.dtype, sharded: Caller | None
     ) -> None:
         self._weights, self._team, self._dtype, self._is_sharded = weights, team, dtype, sharded is not None
-        self._call: Any = sharded or Caller(nn.ParameterList(weights))
+        self._call: Any = sharded or Caller(nn.Module())
         self._unshared: Callable[[], AbstractContextManager[None]] = nullcontext
         if team.launched and sharded is None:
+            # Any batch may leave weights unused. A spare one keeps DDP from advising against the search.
+            spare = nn.Parameter(torch.zeros(1, device=team.device))
             self._call = nn.parallel.DistributedDataParallel(
-                self._call, find_unused_parameters=True, gradient_as_bucket_view=True
+                Caller(nn.ParameterList([*weights, spare])),
+                find_unused_parameters=True,
+                gradient_as_bucket_view=True,
             )
             self._unshared = self._call.no_sync
 

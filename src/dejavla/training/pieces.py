@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from dejavla.errors import UserError
 from dejavla.nn.layers import masked_mean
+from dejavla.nn.trunk import Block, Cache, KeyValues, run_trunk
 from dejavla.training.team import Team
 
 
@@ -111,11 +112,23 @@ class _InBatch(TorchFunctionMode):
         return draw((each * piece.total, *shape[1:]))[each * piece.start : each * piece.stop]
 
 
+class _WithoutTrunk(_InBatch):
+    """Masks follow from the data alone, so a pass that only counts them can leave out most of the work."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return super().__torch_function__(_skip_trunk if func is run_trunk else func, types, args, kwargs)
+
+
+def _skip_trunk(blocks: Sequence[Block], cache: Cache | None = None) -> tuple[dict[str, Tensor], Cache]:
+    added = {each.name: KeyValues(each.tokens.shape[1], each.tokens.shape[2], each.valid) for each in blocks}
+    return {each.name: each.tokens for each in blocks if each.stream.output}, {**(cache or {}), **added}
+
+
 class Census:
     """The entries in each masked mean of one batch.
 
-    A piece's gradient needs the counts of all, so all but one of a process's pieces are first run with
-    `note`, without gradients. The remaining one then completes each count as it comes to it.
+    A piece's gradient needs the counts of all, so all but one of a process's pieces are first skimmed with
+    `note`. The remaining one then completes each count as it comes to it.
     """
 
     def __init__(self, team: Team) -> None:
@@ -131,7 +144,7 @@ class Census:
             counts.append(count)
             return count
 
-        return _InBatch(piece, keep)
+        return _WithoutTrunk(piece, keep)
 
     def weigh(self, piece: Piece) -> _InBatch:
         places = itertools.count()

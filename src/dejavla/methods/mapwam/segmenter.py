@@ -108,5 +108,5 @@ class Segmenter(nn.Module):
         allowed[segments.task, segments.label] = True
         allowed[~allowed.any(axis=1)] = counts > 0  # A task whose episodes were all held out.
         self.allowed.copy_(torch.from_numpy(allowed))
-        self.usual_steps.copy_(torch.from_numpy(totals / counts.clip(min=1)).clamp(min=1))
+        self.usual_steps.copy_(torch.tensor((totals / counts.clip(min=1)).tolist()).clamp(min=1))
         self.timeout.fill_(2 * int(lengths.max()))
