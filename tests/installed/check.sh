@@ -17,3 +17,16 @@ for source in dist/*.whl "git+file://$checkout"; do
   env/bin/python use.py
   env/bin/pip uninstall --quiet --yes dejavla
 done
+
+# The light client shares no file with dejavla, so either can go and leave the other whole.
+client="git+file://$checkout#subdirectory=packages/dejavla-client"
+for leaving in dejavla dejavla-client; do
+  echo "Installing both, and removing $leaving"
+  env/bin/pip install --quiet --constraint "$checkout/constraints.txt" dist/*.whl "$client"
+  env/bin/python -c "import dejavla, dejavla_client; dejavla.serve, dejavla.connect, dejavla_client.connect"
+  env/bin/pip uninstall --quiet --yes "$leaving"
+  case $leaving in
+    dejavla) env/bin/python -c "from dejavla_client import connect" ;;
+    *) env/bin/python -c "from dejavla import connect, serve" ;;
+  esac
+done
