@@ -46,6 +46,14 @@ def wilson_interval(successes: int, episodes: int) -> list[float]:
     return [float(end) for end in binomtest(successes, episodes).proportion_ci(0.95, method="wilson")]
 
 
+def rate(successes: int, episodes: int) -> dict[str, Any]:
+    return {
+        "success": successes / episodes if episodes else None,
+        "interval": wilson_interval(successes, episodes) if episodes else None,
+        "episodes": episodes,
+    }
+
+
 def _by_group(rollouts: Sequence[Rollout]) -> dict[str, Any]:
     """Each group's rate and their plain mean, if every task of a suite with groups was scored."""
     first = rollouts[0].trial.task
@@ -62,9 +70,4 @@ def _by_group(rollouts: Sequence[Rollout]) -> dict[str, Any]:
 def _success_rate(rollouts: Sequence[Rollout]) -> dict[str, Any]:
     """Episodes in which the simulator crashed say nothing of the policy, and are counted apart."""
     outcomes = [rollout.success for rollout in rollouts if rollout.error is None]
-    return {
-        "success": sum(outcomes) / len(outcomes) if outcomes else None,
-        "interval": wilson_interval(sum(outcomes), len(outcomes)) if outcomes else None,
-        "episodes": len(outcomes),
-        "errors": len(rollouts) - len(outcomes),
-    }
+    return rate(sum(outcomes), len(outcomes)) | {"errors": len(rollouts) - len(outcomes)}

@@ -6,17 +6,24 @@ import torch
 from small import labelled_episodes, labelled_recording, make_rig
 from torch.testing import assert_close
 
+from dejavla.methods.mapwam.glimpses import Sight
 from dejavla.methods.mapwam.memory import Memory
-from dejavla.methods.mapwam.planners import Records
+from dejavla.methods.mapwam.planners import Records, count_labels
 from dejavla.nn import flow
 
 
 def story(rig, episode=1, finished=0, random=None):
-    return rig.model.mapwam.planning.stories(rig.corpus, np.array([episode]), np.array([finished]), random)
+    planning = rig.model.mapwam.planning
+    told = planning.stories(rig.corpus, np.array([episode]), np.array([finished]), random)
+    return told.with_sights(planning.sight)
+
+
+def chosen(records, order):
+    return Records(records.frames[:, order], records.labels[:, order], records.task, records.sights[:, order])
 
 
 def first(records, count):
-    return Records(records.frames[:, :count], records.labels[:, :count], records.task)
+    return chosen(records, slice(count))
 
 
 def test_a_plan_depends_on_the_records_so_far_and_on_no_other_plan(rig):
@@ -57,8 +64,7 @@ def test_memory_has_an_order_and_counts(rig, planner):
     records = story(rig).records
 
     def output(order):
-        chosen = Records(records.frames[:, order], records.labels[:, order], records.task)
-        return getattr(rig.model.mapwam.planning, planner).remember(chosen)[0][:, -1]
+        return getattr(rig.model.mapwam.planning, planner).remember(chosen(records, order))[0][:, -1]
 
     assert not output([0, 1, 2, 3]).allclose(output([0, 2, 1, 3]), atol=1e-3)
     assert not output([0, 1, 1, 1]).allclose(output([0, 1, 1, 1, 1]), atol=1e-2)
@@ -88,24 +94,47 @@ def test_a_live_memory_holds_the_real_records_that_training_cuts_also_past_its_c
     rig = make_rig([episode], method="mapwam", mapwam={"capacity": 4})
     planning, generator = rig.model.mapwam.planning, torch.Generator()
     frames = torch.from_numpy(planning.frames.read(rig.corpus, np.arange(len(episode))))
-    memory, sizes = Memory(planning, 0, frames[0]), []
+    pictures = torch.from_numpy(rig.corpus.frames(np.arange(len(episode)))[:, planning.frames.view])
+    memory, sizes = Memory(planning, 0, frames[0], pictures[0]), []
     for finished, segment in enumerate(episode.segments[:-1], start=1):
         label = torch.tensor([planning.segmenter.labels.index(segment.label)])
         memory.pending |= {
             step: frames[step] for step in range(segment.start + 1, segment.stop + 1) if step % 4 == 0
         }
-        memory.file(label, segment.start, segment.stop)
+        memory.file(label, segment.start, segment.stop, pictures[segment.stop // 4 * 4])
         memory.next_plan(memory.next_label(), generator)
 
         told = story(rig, 0, finished)
         expected = first(told.records, int(told.slot) + 1)
         assert told.counted[0, told.slot]
-        assert_close(memory.records, expected, atol=0, rtol=0)
+        assert_close(memory.records[:3], expected[:3], atol=0, rtol=0)
+        assert_close(memory.records.sights, expected.sights)
         assert_close(memory.visual_keys.keys, planning.visual.remember(expected)[1].keys)
         assert_close(memory.language_keys.values, planning.language(expected)[1].values)
         sizes.append((memory.records.labels.shape[1] - 1, len(memory.pending)))
     assert sizes == [(records, 1) for records in (1, 2, 3, 4, 3, 4, 3, 4)]
     assert story(rig, 0, 5).counted.tolist() == [[False, False, False, True, True]]
+
+
+def test_labels_are_counted_alone_and_after_the_latest():
+    blank, labels = 3, torch.tensor([[3, 0, 1, 2, 0, 1, 0]])
+    alone, after_latest = count_labels(labels, blank + 1)[0].unbind(-1)
+    assert alone[[0, 3, 6]].tolist() == [[0, 0, 0, 0], [1, 1, 1, 0], [3, 2, 1, 0]]
+    assert after_latest[[1, 4, 5, 6]].tolist() == [[0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 2, 0, 0]]
+
+
+def test_training_moves_the_cells_but_not_the_place_that_they_report():
+    sight, picture = Sight().train(), torch.zeros(1, 96, 96, 3, dtype=torch.uint8)
+    picture[0, 32:48, 56:72, 0] = 255
+    sight.shapes.weight.data.fill_(1)
+    sight.colours.weight.data.zero_()[:, 0] = 10
+    sight.colours.bias.data.fill_(-100)
+    places = []
+    for seed in range(8):
+        torch.manual_seed(seed)
+        cells = sight(picture)[0].detach()
+        places.append(cells[:, 0] @ cells[:, -2:] / cells[:, 0].sum() * 24)  # In pixels from the centre.
+    assert (torch.stack(places) - torch.tensor([40 - 48, 64 - 48])).abs().max() < 3
 
 
 def test_the_last_slot_is_taught_done_and_padding_is_not_taught(rig):

@@ -49,7 +49,7 @@ def test_each_switch_trains_saves_loads_and_acts_differently(data, usual_actions
 def test_with_predicted_labels_the_executor_is_told_what_the_language_planner_says():
     rig = make_rig(labelled_episodes(), method="mapwam", mapwam={"label_source": "predicted"})
     planning = rig.model.mapwam.planning
-    story = planning.stories(rig.corpus, np.array([0]), np.array([0]))
+    story = planning.stories(rig.corpus, np.array([0]), np.array([0])).with_sights(planning.sight)
     said = planning.language(story.records)[0][0, :3, :3].argmax(dim=1)
     assert rig.sample([0, 12, 28]).inputs.recalled["mapwam"].label.equal(said)
     assert not said.equal(story.labels[0, :3])

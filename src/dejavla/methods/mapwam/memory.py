@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dejavla.methods.mapwam.glimpses import thin
 from dejavla.methods.mapwam.planners import Records, dropped_records
 from dejavla.methods.mapwam.planning import Planning
 from dejavla.methods.mapwam.segments import FRAMES, record_steps
@@ -14,21 +15,22 @@ from dejavla.nn.trunk import KeyValues
 
 
 class Memory:
-    def __init__(self, planning: Planning, task: int, first: Tensor) -> None:
-        """`first` [D] is the frame of step 0."""
+    def __init__(self, planning: Planning, task: int, first: Tensor, picture: Tensor) -> None:
+        """`first` [D] is the frame of step 0, and `picture` [size, size, 3] what it was made from."""
         self._planning, self._settings = planning, planning.settings
         self.finished = 0
         self.records = Records(
             first.expand(1, 1, FRAMES, -1),
             torch.tensor([[planning.done]], device=first.device),
             torch.tensor([task], device=first.device),
+            planning.sight(thin(picture)[None, None]),
         )
         self.pending = {0: first}  # The frames since the latest record, by step.
         self.language_keys: KeyValues | None = None
         self.visual_keys: KeyValues | None = None
 
-    def file(self, label: Tensor, start: int, stop: int) -> None:
-        """Make a record of the segment that has just ended, under its label [1]."""
+    def file(self, label: Tensor, start: int, stop: int, picture: Tensor) -> None:
+        """Make a record of the segment that has just ended, under its label [1], with its latest picture."""
         steps = record_steps(np.array(start), np.array(stop), self._settings.stride).tolist()
         frames = torch.stack([self.pending[step] for step in steps])
         self.pending = {steps[-1]: frames[-1]}
@@ -43,7 +45,12 @@ class Memory:
             return torch.cat([held[:, :1], held[:, 1 + dropped :], new[:, None]], dim=1)
 
         held = self.records
-        self.records = Records(grown(held.frames, frames[None]), grown(held.labels, label), held.task)
+        self.records = Records(
+            grown(held.frames, frames[None]),
+            grown(held.labels, label),
+            held.task,
+            grown(held.sights, self._planning.sight(thin(picture)[None])),
+        )
 
     def next_label(self) -> Tensor:
         """int64 [1]. Ask once for each record."""

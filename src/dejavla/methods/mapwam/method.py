@@ -35,6 +35,7 @@ from dejavla.schema import Exhibit, Floats
 
 _UNBOUNDED = 2**40  # Frames.
 _FORETOLD_AT_ONCE = 64
+_STATES_ALONE = 0.5  # Share of the executor's plans without their pictures.
 
 
 class Outcome(NamedTuple):
@@ -119,6 +120,10 @@ class MaPWAM(Method):
                 lot = random.random(len(rows))
                 labels[lot < settings.label_dropout] = self.planning.done
                 plans[lot >= 1 - settings.plan_dropout] = 0
+                if settings.states:  # A generated plan's states are more exact than its pictures.
+                    plans[
+                        random.random(len(rows)) < _STATES_ALONE, :, : self.planning.frames.picture_width
+                    ] = 0
         return Brief(
             torch.from_numpy(labels),
             None if plans is None else torch.from_numpy(plans),

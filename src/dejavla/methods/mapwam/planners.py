@@ -3,9 +3,11 @@
 Memory is a list of records. Record 0 is the episode's first frame, repeated, with a blank label; each later
 one is a finished segment. Slot k is the moment after record k, and its plan sees records 0 to k.
 
-Axes: B batch, K records, N = 8 frames, D a frame's width, n tokens of a record, W the width, L labels.
+Axes: B batch, K records, N = 8 frames, D a frame's width, n tokens of a record, W the width, L labels,
+P cells of a picture, C their features.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,11 +16,12 @@ from torch import Tensor, nn
 
 from dejavla.methods.frames import FrameEncoder
 from dejavla.methods.mapwam.clips import FRAMES_PER_TOKEN, ClipDenoiser, ClipEncoder
+from dejavla.methods.mapwam.glimpses import Moments, Pointing, Reading
 from dejavla.methods.mapwam.segments import FRAMES
 from dejavla.methods.mapwam.settings import MaPWAMSettings
 from dejavla.methods.phrases import Phrases, PhraseScores
 from dejavla.nn import flow
-from dejavla.nn.layers import sinusoids
+from dejavla.nn.layers import sinusoids, zero_linear
 from dejavla.nn.trunk import Block, Geometry, KeyValues, Stream, causal_mask, run_after
 
 TOKENS = FRAMES // FRAMES_PER_TOKEN
@@ -29,6 +32,12 @@ class Records(NamedTuple):
     frames: Tensor  # [B, K, N, D]
     labels: Tensor  # int64 [B, K]
     task: Tensor  # int64 [B]
+    sights: Tensor  # [B, K, P, C]: what `Sight` makes of each record's last picture.
+    veiled: Tensor | None = None  # bool [B]: the planners get glimpses and words, and no whole frames.
+
+    def shown(self, frames: Tensor) -> Tensor:
+        """Some of its frames [B, ..., D], or zeros where they are veiled."""
+        return frames if self.veiled is None else frames * ~self.veiled.view(-1, *[1] * (frames.ndim - 1))
 
 
 def dropped_records(finished: int, capacity: int) -> int:
@@ -40,7 +49,7 @@ def dropped_records(finished: int, capacity: int) -> int:
     return -(-max(finished - capacity, 0) // half) * half
 
 
-class _Planner(nn.Module):
+class _Planner(nn.Module, ABC):
     def __init__(
         self, settings: MaPWAMSettings, frames: FrameEncoder, labels: Sequence[str], tasks: Sequence[str]
     ) -> None:
@@ -65,10 +74,15 @@ class _Planner(nn.Module):
         """[B, K, W], at about the size of a clip's token."""
         return (self.label(labels) + self.task(task)[:, None]) / 3
 
+    @abstractmethod
+    def notice(self, records: Records, words: Tensor) -> Tensor:
+        """What its glimpses take from each record, given that record's words: [B, K, W]."""
+
     def embed_records(self, records: Records) -> Tensor:
         """[B, K, n, W]."""
-        tokens = self.clips(records.frames)
-        told = self.embed_words(records.labels, records.task) + self.embed_counts(records)
+        tokens = self.clips(records.shown(records.frames))
+        words = self.embed_words(records.labels, records.task)
+        told = words + self.embed_counts(records) + self.notice(records, words)
         return tokens + told[:, :, None].to(tokens.dtype)
 
     def remember(self, records: Records, earlier: KeyValues | None = None) -> tuple[Tensor, KeyValues]:
@@ -89,13 +103,32 @@ class LanguagePlanner(_Planner):
     ) -> None:
         super().__init__(settings, frames, labels, tasks)
         self.scores = PhraseScores(labels, settings.planner_width)
+        self.habits = zero_linear(settings.planner_width, 2)
+        self.latest, self.first = Reading(settings.planner_width), Reading(settings.planner_width)
+
+    def notice(self, records: Records, words: Tensor) -> Tensor:
+        # The first picture is as near as the latest, or the latest would be learned by heart instead.
+        return self.latest(records.sights, words) + self.first(records.sights[:, :1], words)
 
     def forward(self, records: Records, earlier: KeyValues | None = None) -> tuple[Tensor, KeyValues]:
         """Logits [B, K, L + 1] at the slots that `earlier` lacks, and the keys of all records."""
         if self.settings.keyframes == "last":
             records = records._replace(frames=records.frames[:, :, -1:].expand_as(records.frames))
         hidden, keys = self.remember(records, earlier)
-        return self.scores(hidden[:, :, -1]), keys
+        logits = self.scores(hidden[:, :, -1])
+        counts = count_labels(records.labels, logits.shape[-1])[:, -logits.shape[1] :]
+        return logits + 4 * (counts * self.habits(hidden[:, :, -1]).float()[:, :, None]).sum(dim=-1), keys
+
+
+def count_labels(labels: Tensor, kinds: int) -> Tensor:
+    """[B, K, kinds, 2]: how often each label has come by each slot, and how often after the latest one.
+
+    "Try what has not been tried" is then one weight, and need not be shown for every order of tries.
+    """
+    came = nn.functional.one_hot(labels, kinds).float()
+    came[:, 0] = 0
+    led_by_latest = (labels[:, :, None] == labels[:, None, :-1]).tril(-1).float()
+    return torch.stack([came.cumsum(dim=1), led_by_latest @ came[:, 1:]], dim=-1)
 
 
 class VisualPlanner(_Planner):
@@ -106,6 +139,12 @@ class VisualPlanner(_Planner):
     ) -> None:
         super().__init__(settings, frames, labels, tasks)
         self.ends = ClipDenoiser(frames, TOKENS, 2 if settings.visual_memory else 1, settings.planner_width)
+        self.targets = Pointing(settings.planner_width)
+        self.moments = Moments(frames.state_width, settings.planner_width)
+        self.picture_width, self.state_gain = frames.picture_width, frames.state_gain
+
+    def notice(self, records: Records, words: Tensor) -> Tensor:
+        return self.moments(records.frames[..., self.picture_width :] / self.state_gain)
 
     def forward(self, records: Records, labels: Tensor, noisy: Tensor, time: Tensor) -> Tensor:
         """Estimate the clean changes [B, K, N, D] at every slot in one pass, given its label and time [B, K].
@@ -147,8 +186,9 @@ class VisualPlanner(_Planner):
     def _embed_plans(self, records: Records, labels: Tensor, noisy: Tensor, time: Tensor) -> Tensor:
         """Tokens [B, slots, n, W] for the last so many slots."""
         slots = labels.shape[1]
-        tokens = self.ends.embed(noisy, time, records.frames[:, -slots:, -1])
-        told = self.embed_words(labels, records.task)
+        tokens = self.ends.embed(noisy, time, records.shown(records.frames[:, -slots:, -1]))
+        words = self.embed_words(labels, records.task)
+        told = words + self.targets(records.sights[:, -slots:], words)
         if self.settings.visual_memory:
             told = told + self.embed_counts(records)[:, -slots:]
         return tokens + told[:, :, None].to(tokens.dtype)

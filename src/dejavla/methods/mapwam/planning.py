@@ -16,6 +16,7 @@ from dejavla.methods.base import Figures, Stage
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.methods.frames import FrameEncoder
 from dejavla.methods.mapwam.alignment import Alignment, Matches
+from dejavla.methods.mapwam.glimpses import Sight
 from dejavla.methods.mapwam.planners import LanguagePlanner, VisualPlanner
 from dejavla.methods.mapwam.segmenter import Segmenter
 from dejavla.methods.mapwam.settings import MaPWAMSettings
@@ -34,6 +35,7 @@ class Planning(nn.Module):
         self.segmenter = Segmenter(settings, layout)
         self.done = len(self.segmenter.labels)  # The blank label.
         parts = settings, self.frames, self.segmenter.labels, layout.instructions
+        self.sight = Sight()
         self.language = LanguagePlanner(*parts)
         self.visual = VisualPlanner(*parts) if settings.visual_plan else None
         # Trained whatever the calibration, so that all three can be compared on one set of weights.
@@ -57,7 +59,7 @@ class Planning(nn.Module):
         planners = Stage(
             name="planners",
             share=self.settings.planners_share,
-            trains=[part for part in (self.language, self.visual, self.alignment) if part is not None],
+            trains=list(filter(None, (self.sight, self.language, self.visual, self.alignment))),
             draw=lambda random, _: self._draw(corpus, self.settings.planner_batch, random, random),
             figures=lambda batch, _: self._figures(*batch),
             begin=begin,
@@ -83,7 +85,7 @@ class Planning(nn.Module):
         segments, device = self.segmenter.segments(corpus), self.frames.device
         stories = send_to_device(
             self.stories(corpus, segments.episode[chosen], segments.place[chosen]), device
-        )
+        ).with_sights(self.sight)
         records, asked = stories.records, (torch.arange(len(chosen), device=device), stories.slot)
         labels = stories.labels.clone()
         if own_labels:
@@ -131,6 +133,7 @@ class Planning(nn.Module):
         return stories, Matches(*map(torch.from_numpy, matches))
 
     def _figures(self, stories: Stories, matches: Matches) -> Figures:
+        stories = stories.with_sights(self.sight)
         figures = language_figures(self.language, stories)
         if self.visual is not None and self.alignment is not None:
             figures |= visual_figures(self.visual, stories) | self.alignment.figures(matches)

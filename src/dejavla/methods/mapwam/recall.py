@@ -34,7 +34,8 @@ class Brief(NamedTuple):
 
 
 class PlanRecall(Recall):
-    _memory: Memory  # These three exist from step 0 on.
+    _memory: Memory  # These four exist from step 0 on.
+    _picture: Tensor  # The latest that memory has read.
     _brief: Brief
     _progress: Progress
 
@@ -58,10 +59,11 @@ class PlanRecall(Recall):
 
     def see(self, moment: Moment) -> None:
         self._look(moment)
+        self._picture = moment.images[self._planning.frames.view]
         if self._history is not None:
             self._history.add(moment.step, self._frame)
         if moment.step == 0:
-            self._memory = Memory(self._planning, self._task, self._frame)
+            self._memory = Memory(self._planning, self._task, self._frame, self._picture)
             self._plan()
         elif self._done_at is None:
             self._memory.pending[moment.step] = self._frame
@@ -106,7 +108,7 @@ class PlanRecall(Recall):
         ended = self._progress.advance(self._now, self._calibrate)
         if ended or self._now - start >= self._planning.segmenter.timeout:
             self._timeouts += not ended
-            self._memory.file(self._brief.label, start, self._now)
+            self._memory.file(self._brief.label, start, self._now, self._picture)
             self._plan()
 
     def _plan(self) -> None:

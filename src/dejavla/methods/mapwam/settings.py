@@ -56,6 +56,9 @@ class MaPWAMSettings(FrameSettings):
     plan_dropout: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """Share of the executor's samples without their plan. None lacks both."""
 
+    veil: Fraction = 0.5
+    """Share of the planners' episodes without whole frames, from which they would learn them by heart."""
+
     shortest: Annotated[int, Field(ge=2)] = 8
     """Fewest steps of a discovered segment. An episode's last may have half as many."""
     longest: Count = 100

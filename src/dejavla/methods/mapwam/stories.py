@@ -12,6 +12,7 @@ from torch import Tensor
 from dejavla.methods.base import Figures
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.methods.frames import FrameEncoder
+from dejavla.methods.mapwam.glimpses import Sight, thin
 from dejavla.methods.mapwam.planners import LanguagePlanner, Records, VisualPlanner, dropped_records
 from dejavla.methods.mapwam.segments import Segments, record_steps
 from dejavla.methods.mapwam.settings import MaPWAMSettings
@@ -19,16 +20,20 @@ from dejavla.nn import flow
 from dejavla.nn.layers import masked_mean
 
 _BOUNDARY_JITTER = 3  # Steps.
+_PURE_NOISE = 0.6  # Share of the plans that are learned from it.
 _SMOOTHING = 0.01  # Of the labels, or a planner that knows them by heart grows its logits for ever.
 
 
 class Stories(NamedTuple):
-    records: Records
+    records: Records  # Their sights are still pictures: see `with_sights`.
     labels: Tensor  # int64 [B, K]: the label of the segment after each record, or the blank one for done.
     plans: Tensor  # [B, K, N, D]: that segment's frames.
     recorded: Tensor  # bool [B, K, N]: which of them the demonstration holds.
     counted: Tensor  # bool [B, K]: a live episode would hold just these records at this slot.
     slot: Tensor  # int64 [B]: the one that was asked for.
+
+    def with_sights(self, sight: Sight) -> "Stories":
+        return self._replace(records=self.records._replace(sights=sight(self.records.sights)))
 
 
 def cut_stories(
@@ -60,7 +65,10 @@ def cut_stories(
     labels = segments.label[before]
     steps[:, 0], labels[:, 0] = 0, blank
 
-    seen = frames.read(corpus, corpus.starts[episodes, None, None] + steps, random)
+    rows = corpus.starts[episodes, None, None] + steps
+    seen = frames.read(corpus, rows, random)
+    keyframes = np.ascontiguousarray(thin(corpus.frames(rows[..., -1])[:, :, frames.view]))
+    veiled = np.zeros(len(episodes), bool) if random is None else random.random(len(episodes)) < settings.veil
     rest = (
         np.where(places <= last, segments.label[after], blank),
         frames.read(corpus, segments.plan_rows(after)),
@@ -68,7 +76,7 @@ def cut_stories(
         counted,
         finished - dropped,
     )
-    records = Records(*map(torch.from_numpy, (seen, labels, corpus.tasks[episodes])))
+    records = Records(*map(torch.from_numpy, (seen, labels, corpus.tasks[episodes], keyframes, veiled)))
     return Stories(records, *map(torch.from_numpy, rest))
 
 
@@ -85,9 +93,9 @@ def language_figures(planner: LanguagePlanner, stories: Stories) -> Figures:
 
 def visual_figures(planner: VisualPlanner, stories: Stories) -> Figures:
     changes = stories.plans - stories.records.frames[:, :, -1:]
-    # Even a faint plan gives its goal away, so memory is learned only at or near pure noise.
+    # Even a faint plan gives its goal away, so memory is learned only from pure noise.
     time = torch.rand(stories.labels.shape, device=changes.device)
-    time = torch.where(torch.rand_like(time) < 0.5, (0.8 + 0.4 * time).clamp(max=1), time)
+    time = torch.where(torch.rand_like(time) < _PURE_NOISE, 1, time)
     noisy = flow.interpolate(changes, torch.randn_like(changes), time[..., None, None])
     error = (planner(stories.records, stories.labels, noisy, time) - changes).square().mean(dim=-1)
     return {"loss_plan": masked_mean(error, stories.counted[..., None] & stories.recorded)}
