@@ -22,7 +22,7 @@ NEAR, FAR = (Task("toy", name, Line) for name in ("near", "far"))
 class Scripted:
     """A policy that is its own controller. It looks once every four steps, as if it computed a chunk."""
 
-    member = SimpleNamespace(recorded_size=24)
+    config, member = SimpleNamespace(is_foreign=False), SimpleNamespace(recorded_size=24)
 
     def __init__(self, act, robot=ROBOT, cameras=("top",)):
         self.act, self.robot, self.cameras = act, robot, cameras
