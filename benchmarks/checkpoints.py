@@ -25,7 +25,9 @@ from recorded import recorded_cases  # noqa: E402
 def build(folder: Path, peer: str) -> Path:
     """Have LeRobot save the checkpoint, unless it has. Returns the file with its actions."""
     if not (cases := folder.with_suffix(".npz")).exists():
-        subprocess.run([peer, TESTS / "peer" / "save_with_lerobot.py", folder, SmolVLA.default_origin], check=True)
+        subprocess.run(
+            [peer, TESTS / "peer" / "save_with_lerobot.py", folder, SmolVLA.default_origin], check=True
+        )
     return cases
 
 

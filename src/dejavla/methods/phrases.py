@@ -17,7 +17,7 @@ class Phrases(nn.Module):
         super().__init__()
         self.blank = len(sentences)
         listed = [*sentences, ""]
-        vocabulary = Vocabulary(listed, placed=True)
+        self.vocabulary = vocabulary = Vocabulary(listed, placed=True)
         self.register_buffer("terms", vocabulary.encode(listed), persistent=False)
         self.words = nn.EmbeddingBag(len(vocabulary), width, padding_idx=0)
 

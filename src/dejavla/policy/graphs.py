@@ -1,6 +1,7 @@
-"""The sampler on a GPU: recorded once as a CUDA graph for each shape of input, then replayed.
+"""Compilation, and CUDA graphs. Both wrap the one model.
 
-A chunk is thousands of small kernels, so launching them one by one from Python takes longer than they run.
+A chunk is thousands of small kernels, and launching them one by one from Python takes longer than they run.
+On a GPU the sampler is therefore recorded once for each shape of input, and then replayed.
 """
 
 import threading
@@ -12,9 +13,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
+from dejavla.backbones.pretrained import VisionLanguage
+from dejavla.nn.streams import Layer
 from dejavla.policy.model import Model
 
 _MOST_GRAPHS = 16  # Each holds its activations' memory. Further shapes run without one.
+_MOST_COMPILED = 64  # Variants of one function: each kind of layer, with and without gradients.
 _WARM_UP_CALLS = 2
 _recording = threading.Lock()
 
@@ -24,8 +28,19 @@ def speed_up(model: Model, *, compile: bool) -> None:
     if compile:  # Apart, since the whole sampler would be compiled once for each Euler step.
         for name in ("encode", "denoise"):
             setattr(model, name, torch.compile(getattr(model, name), dynamic=False))
+        if isinstance(model.backbone, VisionLanguage):
+            model.backbone.keeps_shapes = True
     if model.device.type == "cuda" and model.backbone.pretrained:
         model.sample = Replayed(model.sample)  # type: ignore[method-assign]
+
+
+def compile_layers(model: Model) -> None:
+    """For training. Layers of one kind share what is compiled, so this takes seconds, not minutes."""
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _MOST_COMPILED)
+    for layer in model.backbone.modules():
+        if isinstance(layer, Layer):
+            for name in ("heads", "update"):
+                setattr(layer, name, torch.compile(getattr(layer, name)))
 
 
 @dataclass(frozen=True)

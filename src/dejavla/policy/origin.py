@@ -66,6 +66,8 @@ class Origin:
         merged = {name: value for name, value in own.items() if name in used or name not in GROUPS}
         if "execute" in merged and isinstance(given.get("chunk"), int):
             merged["execute"] = max(min(merged["execute"], given["chunk"]), 1)
+        if isinstance(side := dict(given.get(own["backbone"], {})).get("resolution"), int):
+            merged["image_size"] = side
         for name, value in given.items():
             merged[name] = merged.get(name, {}) | dict(value) if isinstance(value, Mapping) else value
         return merged | {"start_from": self.source}
@@ -205,9 +207,9 @@ def _shared_words(old: Any, new: Any) -> Tensor:
         return old.words.weight.detach()
     table, places = (
         new.words.weight.detach().clone(),
-        {term: n for n, term in enumerate(old.vocabulary._numbers, 1)},
+        {term: n for n, term in enumerate(old.vocabulary, 1)},
     )
-    for number, term in enumerate(new.vocabulary._numbers, 1):
+    for number, term in enumerate(new.vocabulary, 1):
         if term in places:
             table[number] = old.words.weight.detach()[places[term]]
     return table

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dejavla.nn.trunk import Stream
+from dejavla.policy.graphs import compile_layers
 from dejavla.policy.model import Model
 from dejavla.training.parts import is_adapter
 from dejavla.training.settings import TrainSettings
@@ -32,6 +33,8 @@ def place(model: Model, settings: TrainSettings, team: Team, dtype: torch.dtype)
     for stream in model.modules():
         if isinstance(stream, Stream):
             stream.recompute = settings.gradient_checkpointing
+    if settings.compile:
+        compile_layers(model)
     root = _shard(model, team, dtype) if settings.fsdp and team.launched else None
     model.to(team.device)
     team.copy_leaders(each for each in (*model.parameters(), *model.buffers()) if not is_sharded(each))

@@ -14,7 +14,7 @@ from dejavla.schema import ActionKind
 from dejavla.settings import Count, Fraction, Positive, Settings, Weight
 
 # They leave the result alone, so a resumed run may change them.
-_CHANGEABLE = {"accumulate", "gradient_checkpointing", "fsdp", "save_every", "track"}
+_CHANGEABLE = {"accumulate", "gradient_checkpointing", "compile", "fsdp", "save_every", "track"}
 _LORA_RATE = 3e-4  # On a pretrained backbone, whose own rate is far too low for adapters.
 
 
@@ -37,6 +37,8 @@ class TrainSettings(PolicySettings):
     """Each process takes its part of a batch in so many passes. The result is the same, in less memory."""
     gradient_checkpointing: bool = False
     """Work the trunk's activations out again in the backward pass, to save memory."""
+    compile: bool = False
+    """Compile the backbone's layers, which pays on a GPU after the first minute."""
     fsdp: bool = Field(default_factory=lambda: parse_flag_from_env("ACCELERATE_USE_FSDP"))
     """Under a launcher, give each process a shard of the large weights, not a copy."""
     draws: Count = 4

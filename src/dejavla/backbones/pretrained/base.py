@@ -24,7 +24,7 @@ from dejavla.nn.trunk import Block, KeyValues, Stream, Style
 from dejavla.schema import Floats
 
 PADDING = -1  # In `Inputs.text`.
-_GPU_TEXT_MULTIPLE = 16
+_TEXT_MULTIPLE = 16
 
 TRAINING: dict[str, Any] = {
     "chunk": 50,
@@ -60,6 +60,7 @@ class VisionLanguage(Backbone):
     predicts = "velocity"
     actions_per_token = 1
     style: ClassVar[dict[str, Any]]  # Of both streams.
+    keeps_shapes = False  # Pad prompts to one length on a CPU too, as compiled code needs.
 
     def __init__(self, settings: Any, layout: Layout) -> None:
         super().__init__(settings, layout)
@@ -67,7 +68,8 @@ class VisionLanguage(Backbone):
             raise UserError("A pretrained backbone needs weights to start from. Give --from a checkpoint.")
         self.settings = settings
         with reading(layout.files / ARCHITECTURE_FILE) as path:
-            self.architecture = sizes = Architecture.model_validate_json(path.read_bytes())
+            sizes = Architecture.model_validate_json(path.read_bytes())
+        self.architecture = sizes = self._adjust(sizes)
         self._tokenizer = read_tokenizer(layout.files / TOKENIZER_FILE, sizes.vocabulary)
         self.action_width, self._state_dim = sizes.action_width, layout.robot.state_dim
         for what, given, most in (
@@ -97,6 +99,9 @@ class VisionLanguage(Backbone):
         self.tokenize(layout.instructions)
 
     connector: nn.Linear  # From the tower's features to the language model's tokens.
+
+    def _adjust(self, sizes: Architecture) -> Architecture:
+        return sizes
 
     @abstractmethod
     def _build(self, sizes: Architecture, style: Style) -> None:
@@ -150,11 +155,11 @@ class VisionLanguage(Backbone):
     def prompt(self, instructions: Sequence[str], states: Floats) -> Tensor:
         rows = [self._prompt_tokens(*pair) for pair in zip(instructions, states, strict=True)]
         length = max(map(len, rows), default=0)
-        if self.action_in.weight.is_cuda:
+        if self.keeps_shapes or self.action_in.weight.is_cuda:
             # One aligned shape for a whole episode. No state takes more digits than the one in the middle.
             middle = np.zeros_like(states[0])
             length = max(length, *(len(self._prompt_tokens(text, middle)) for text in set(instructions)))
-            length += -length % _GPU_TEXT_MULTIPLE
+            length += -length % _TEXT_MULTIPLE
         return torch.tensor([row + [PADDING] * (length - len(row)) for row in rows], dtype=torch.int64)
 
     def _encode(self, text: str) -> list[int]:

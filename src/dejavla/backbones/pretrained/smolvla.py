@@ -5,15 +5,17 @@ Axes: B batch, V cameras, G noise draws, H chunk length, T tokens, W a stream's 
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from dejavla.backbones.base import Inputs, Spans
 from dejavla.backbones.pretrained.architecture import Architecture
 from dejavla.backbones.pretrained.base import TRAINING, VisionLanguage, in_float32
 from dejavla.console import say
+from dejavla.errors import UserError
 from dejavla.nn.layers import mlp
 from dejavla.nn.trunk import Block, KeyValues, Stream, Style, causal_mask
 from dejavla.schema import Floats
@@ -25,6 +27,8 @@ _say_once = lru_cache(maxsize=256)(say)
 class SmolVLASettings(Settings):
     train: Literal["expert", "language", "all"] = "expert"
     """What trains: the action expert, the language model too, or the vision tower as well."""
+    resolution: Annotated[int, Field(ge=16, le=1024)] | None = None
+    """Pixels a side that the vision tower is given, if not the checkpoint's. Fewer are faster."""
 
 
 class SmolVLA(VisionLanguage):
@@ -42,6 +46,14 @@ class SmolVLA(VisionLanguage):
     }
     style: ClassVar[dict[str, Any]] = {"activation": "silu"}
     action_parts = ("action_in", "time", "expert", "action_out")
+
+    def _adjust(self, sizes: Architecture) -> Architecture:
+        side, step = self.settings.resolution or sizes.tower.resolution, sizes.tower.patch * sizes.pooling
+        if side % step:
+            raise UserError(
+                f"SmolVLA cannot see {side} pixels a side. Give --smolvla.resolution a multiple of {step}."
+            )
+        return sizes.model_copy(update={"tower": sizes.tower.model_copy(update={"resolution": side})})
 
     def _build(self, sizes: Architecture, style: Style) -> None:
         self.connector = nn.Linear(sizes.tower.width * sizes.pooling**2, sizes.width, bias=False)
