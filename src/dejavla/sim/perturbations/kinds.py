@@ -48,9 +48,9 @@ class Camera(Change):
     """Fixed cameras circle the table, move nearer or further, and aim aside. Those on the robot stay."""
 
     def draw(self) -> None:
-        self._orbit = Rotation.from_rotvec(self.swing(10) * _UP, degrees=True)
-        self._distance = np.exp(self.swing(0.1))
-        self._aim = Rotation.from_rotvec(self.swing(2) * self.direction(), degrees=True)
+        self._orbit = Rotation.from_rotvec(self.swing(20) * _UP, degrees=True)
+        self._distance = np.exp(self.swing(0.2))
+        self._aim = Rotation.from_rotvec(self.swing(4) * self.direction(), degrees=True)
 
     def retouch(self, scene: mujoco.MjvScene, fixed_camera: bool) -> None:
         centre = np.array([*self.table.centre, 0])
@@ -63,21 +63,21 @@ class Start(Change):
     """The hand starts elsewhere, and never lower, where it could be inside something."""
 
     def draw(self) -> None:
-        x, y, z = self.swing(0.25 * self.table.reach) * self.direction()
+        x, y, z = self.swing(0.375 * self.table.reach) * self.direction()
         self.start_offset = np.array([x, y, abs(z)])
 
 
 class Language(Change):
     def reword(self, instruction: str) -> str:
-        return reworded(instruction, self.random, share=0.5 * self.strength)
+        return reworded(instruction, self.random, share=self.strength)
 
 
 class Light(Change):
     """Every lamp changes its brightness, colour and direction."""
 
     def draw(self) -> None:
-        self._gain = np.exp(self.swing(0.3) + self.swing(0.2) * self.direction())
-        self._turn = Rotation.from_rotvec(self.swing(30) * self.direction(), degrees=True)
+        self._gain = np.exp(self.swing(0.9) + self.swing(0.6) * self.direction())
+        self._turn = Rotation.from_rotvec(self.swing(90) * self.direction(), degrees=True)
 
     def retouch(self, scene: mujoco.MjvScene, fixed_camera: bool) -> None:
         for light in scene.lights[: scene.nlight]:
@@ -93,7 +93,7 @@ class Background(Change):
 
     def retouch(self, scene: mujoco.MjvScene, fixed_camera: bool) -> None:
         for geom in filter(_is_backdrop, _drawn(scene)):
-            geom.rgba[:3] += min(0.4 * self.strength, 1) * (self._colour - geom.rgba[:3])
+            geom.rgba[:3] += min(0.6 * self.strength, 1) * (self._colour - geom.rgba[:3])
 
 
 class Noise(Change):
@@ -101,7 +101,7 @@ class Noise(Change):
 
     def draw(self) -> None:
         self._fault = self.random.choice(("defocus", "motion", "fog", "grain"))
-        self._amount = abs(self.swing(1))
+        self._amount = abs(self.swing(2))
 
     def degrade(self, picture: Picture, moment: np.random.Generator) -> Picture:
         values, blur = picture.astype(np.float32), self._amount * len(picture) / 100
@@ -139,7 +139,7 @@ class Layout(Change):
         for place in self.table.centre + random.uniform(-0.8, 0.8, (200, 2)) * reach:
             size = random.uniform(0.04, 0.09, 3) * reach
             free = all(np.linalg.norm(place - at) > radius + 0.13 * reach for at, radius in taken)
-            if free and len(things) < 5 * self.strength:
+            if free and len(things) < 12 * self.strength:
                 shape = random.choice((mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_ELLIPSOID))
                 turn = Rotation.from_rotvec(random.uniform(0, np.pi) * _UP).as_matrix().ravel()
                 muted = [*random.uniform(0.3, 0.8, 3), 1]  # Never the pure colour of a marker or a cue.
