@@ -16,6 +16,8 @@ from small import train_small, write_arm_dataset
 from synthetic import random_recording
 
 import dejavla
+from dejavla.evaluation.rollouts import Trial, roll_out
+from dejavla.serving import Server
 from dejavla.sim.catalog import find_tasks
 from dejavla.sim.libero.scene import axis_angle
 from dejavla.sim.seeds import Purpose, episode_number, episode_seed
@@ -97,3 +99,13 @@ def test_a_policy_runs_a_task_to_its_end(run):
     command = ["eval", run, "--env", "libero-spatial/5", "--episodes", "1", "--videos", "0", "--json"]
     result = json.loads(subprocess.check_output([sys.executable, "-m", "dejavla", *command]))
     assert result["tasks"]["5"]["failures"] == {"timeout": 1}
+
+
+@needs_libero
+def test_a_served_policy_runs_the_same_episode_to_its_end(run):
+    (task,) = find_tasks("libero-spatial/5")
+    trial = Trial(task=task, episode=0, seed=0, options={"image_size": 32, "cameras": "image,wrist_image"})
+    with Server(run, port=0) as server:
+        remote = roll_out(dejavla.connect(server.url), trial)
+    assert (len(remote.actions), remote.failure) == (220, "timeout")
+    np.testing.assert_allclose(remote.actions, roll_out(dejavla.load(run), trial).actions, atol=1e-4)
