@@ -25,4 +25,8 @@ fi
 # LeRobot with its SmolVLA, and its dataset extra without torchcodec, which needs FFmpeg's libraries on the system.
 "$dir/bin/python" -m pip install --quiet --no-compile --root-user-action ignore \
     "lerobot[av-dep,smolvla]==0.7.1" "datasets>=4.8,<6" "pandas>=2.2.3,<3.2" "pyarrow>=21,<30" "jsonlines>=4,<5"
+# The plugin, and the Meta-World of LeRobot's extra. Run this again after a change to the plugin or the client.
+packages=$(cd "$(dirname "$0")/../../packages" && pwd)
+"$dir/bin/python" -m pip install --quiet --no-compile --root-user-action ignore \
+    "$packages/dejavla-client" "$packages/lerobot_policy_dejavla" metaworld==3.0.0 mujoco==3.3.0
 "$dir/bin/python" -c "import lerobot.datasets.lerobot_dataset, lerobot.policies.smolvla.modeling_smolvla"

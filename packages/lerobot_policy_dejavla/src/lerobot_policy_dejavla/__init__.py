@@ -1,0 +1,5 @@
+"""Importing this registers `--policy.type=dejavla`. LeRobot finds the other modules by their names."""
+
+from lerobot_policy_dejavla.configuration_dejavla import DejaVLAConfig
+
+__all__ = ["DejaVLAConfig"]

@@ -1,0 +1,51 @@
+"""From one row of LeRobot's batch to what a controller reads."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from dejavla_client import UserError
+from lerobot.utils.constants import OBS_STATE
+from torch import Tensor
+
+_CAMERA_KEY = re.compile(r"observation\.(?:images?\.)?(.+)")
+
+
+def observation_in(
+    batch: Mapping[str, Any], row: int, cameras: Sequence[str], optional: bool
+) -> dict[str, Any]:
+    """If cameras are `optional`, some may be missing, as long as no picture is left without its camera."""
+    keys = {
+        match[1]: key
+        for key, value in batch.items()
+        if (match := _CAMERA_KEY.fullmatch(key)) and isinstance(value, Tensor) and value.ndim == 4
+    }
+    missing = [camera for camera in cameras if camera not in keys]
+    if missing and not (optional and keys and set(keys) <= set(cameras)):
+        spare = next((key for camera, key in keys.items() if camera not in cameras), "KEY")
+        raise UserError(
+            f"The policy needs the cameras {list(cameras)}, and LeRobot gives {list(keys.values())}. "
+            f"""Map them, as in --rename_map='{{"{spare}": "observation.images.{missing[0]}"}}'."""
+        )
+    images = _Pictures({camera: batch[key][row] for camera, key in keys.items()})
+    return {"images": images, "state": batch[OBS_STATE][row].numpy(force=True)}
+
+
+class _Pictures(Mapping[str, np.ndarray]):
+    """Turns floats [3, H, W] from 0 to 1 back into uint8 [H, W, 3], on the few steps that need a picture."""
+
+    def __init__(self, images: Mapping[str, Tensor]) -> None:
+        self._images = images
+
+    def __getitem__(self, camera: str) -> np.ndarray:
+        return (255 * self._images[camera]).round().byte().permute(1, 2, 0).numpy(force=True)
+
+    def __contains__(self, camera: object) -> bool:
+        return camera in self._images
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._images)
+
+    def __len__(self) -> int:
+        return len(self._images)
