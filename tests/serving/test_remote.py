@@ -9,8 +9,19 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from small import ARM, CHUNK, TASKS, act, labelled_episodes, labelled_recording, make_rig, unit_noise
-from wires import EPISODE, EVERY_METHOD, at, eventually, policy_with
+from robots import ROBOTS, episodes_of, write_robots
+from small import (
+    ARM,
+    CHUNK,
+    TASKS,
+    act,
+    labelled_episodes,
+    labelled_recording,
+    make_rig,
+    train_small,
+    unit_noise,
+)
+from wires import EPISODE, EVERY_METHOD, at, eventually, openpi, policy_with, vla_eval
 
 import dejavla
 from dejavla import Policy, UserError
@@ -190,3 +201,24 @@ def test_a_new_instruction_reaches_each_method(method):
     controller.instruct(TASKS[1])
     actions = [controller.step(at(step)) for step in range(10)]
     np.testing.assert_array_equal(actions, act(policy_with(method), replace(EPISODE, instruction=TASKS[1])))
+
+
+def test_each_client_chooses_its_robot(serving, tmp_path):
+    local = dejavla.load(train_small(write_robots(tmp_path), tmp_path / "run", method="flow", steps=1))
+    server = serving(local)
+    policy = dejavla.connect(server.url)
+    assert policy.robots == local.robots and policy.for_robot("cart").robot == local.for_robot("cart").robot
+    with pytest.raises(UserError, match="several robots"):
+        policy.start(TASKS[0])
+    with pytest.raises(UserError, match="several robots"):
+        _ = policy.cameras
+    with openpi(server) as client:
+        assert client.metadata["robots"] == list(ROBOTS)
+        for name in ROBOTS:
+            observation = at(0, episodes_of(name)[0])
+            expected = local.start(TASKS[0], robot=name).predict(observation)
+            np.testing.assert_array_equal(policy.start(TASKS[0], robot=name).predict(observation), expected)
+            reply = client.infer(observation | {"prompt": TASKS[0], "robot": name})
+            np.testing.assert_array_equal(reply["actions"], expected)
+            with vla_eval(server, f"?robot={name}") as harness:
+                np.testing.assert_array_equal(harness.act(observation), expected[0])

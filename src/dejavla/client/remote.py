@@ -10,6 +10,8 @@ import numpy as np
 
 from ..control import Controller, Forecast, Overlap, Profile, RealtimeController, Report
 from ..control.observation import check_instruction, check_seed
+from ..control.predictor import ForRobot
+from ..errors import UserError
 from ..schema import ActionDimension, Floats, Robot
 from .link import Link
 from .wire import KEY_VARIABLE
@@ -27,20 +29,29 @@ def connect(
     return RemotePolicy(partial(Link, url, api_key or os.environ.get(KEY_VARIABLE), timeout), robot)
 
 
-class RemotePolicy:
+class RemotePolicy(ForRobot):
     """It holds no connection. Each of its controllers has one."""
 
     def __init__(self, open_link: Callable[[], Link], robot: str | None) -> None:
         self._open_link, self._robot_name = open_link, robot
         with closing(open_link()) as link:
             told = link.call({"type": "describe", "robot": robot})
-        profile = _read_profile(told["profile"])
-        self.robot, self.has_state = profile.robot, profile.has_state
-        self.cameras, self.fps = self.robot.cameras, self.robot.fps
-        self.state_dim, self.action_dim = self.robot.state_dim, self.robot.action_dim
-        self.image_size, self.chunk = profile.image_size, profile.chunk
-        self.frame_stride: int = told["frame_stride"]
+        self.robots: tuple[str, ...] = tuple(told["robots"])
         self.instructions: tuple[str, ...] = tuple(told["instructions"])
+        self.image_size: int = told["image_size"]
+        self.chunk: int = told["chunk"]
+        self.has_state: bool = told["has_state"]
+        self.frame_stride: int = told["frame_stride"]
+        self._robot = told["robot"]  # Or why there is none.
+
+    def for_robot(self, name: str | None) -> "RemotePolicy":
+        return self if name is None else RemotePolicy(self._open_link, name)
+
+    @property
+    def robot(self) -> Robot:
+        if isinstance(self._robot, str):
+            raise UserError(self._robot)
+        return _read_robot(self._robot)
 
     def start(
         self,
@@ -104,10 +115,13 @@ def _observation(report: Report) -> dict[str, Any]:
 
 
 def _read_profile(told: dict[str, Any]) -> Profile:
-    """The inverse of `dataclasses.asdict`, after msgpack has made every tuple a list."""
+    return Profile(**_frozen(told) | {"robot": _read_robot(told["robot"])})
 
-    def frozen(fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
-    actions = [ActionDimension(**action) for action in told["robot"]["actions"]]
-    return Profile(**frozen(told | {"robot": Robot(**frozen(told["robot"] | {"actions": actions}))}))
+def _read_robot(told: dict[str, Any]) -> Robot:
+    return Robot(**_frozen(told | {"actions": [ActionDimension(**action) for action in told["actions"]]}))
+
+
+def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    """msgpack makes every tuple a list."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

@@ -3,10 +3,35 @@
 Axes: S state width, A action width, H chunk length, G samples. All values are in the data's own units.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from ..schema import Floats, Framing, Picture, Robot
+
+
+class ForRobot(ABC):
+    """What a policy, local or remote, tells of its robot."""
+
+    @property
+    @abstractmethod
+    def robot(self) -> Robot: ...
+
+    @property
+    def cameras(self) -> tuple[str, ...]:
+        return self.robot.cameras
+
+    @property
+    def state_dim(self) -> int:
+        return self.robot.state_dim
+
+    @property
+    def action_dim(self) -> int:
+        return self.robot.action_dim
+
+    @property
+    def fps(self) -> float:
+        return self.robot.fps
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ class _Waiting(NamedTuple):
 
 
 class Batcher:
-    """A `Policy.pool`. Any thread may call it, and one thread runs the model."""
+    """The `Policy.pool` of one model. Any thread may call it, and one thread runs the model."""
 
     def __init__(self, largest: int) -> None:
         self._largest = largest
@@ -43,7 +43,7 @@ class Batcher:
         """The oldest and those that can join it, and the rest."""
         batch, rest = waiting[:1], []
         for each in waiting[1:]:
-            joins = each.policy is batch[0].policy and each.query.form == batch[0].query.form
+            joins = each.query.form == batch[0].query.form
             (batch if joins and len(batch) < self._largest else rest).append(each)
         return batch, rest
 

@@ -1,8 +1,8 @@
 """Which of the pictures that a stock client sends belongs to which camera of the policy."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 
+from dejavla.backbones.fleet import is_on_the_arm
 from dejavla.errors import UserError
 
 _SCENE, _WRIST, _LEFT, _RIGHT = "scene", "wrist", "left wrist", "right wrist"
@@ -28,7 +28,6 @@ _STOCK = {
     "base_camera": _SCENE,
     "hand_camera": _WRIST,
 }
-_ON_THE_ARM = re.compile(r"wrist|hand|gripper|^image2$")  # LeRobot's LIBERO data calls it image2.
 
 
 def match_cameras(
@@ -60,7 +59,7 @@ def _place(camera: str) -> str:
     name = camera.lower()
     if name in _STOCK:
         return _STOCK[name]
-    if not _ON_THE_ARM.search(name):
+    if not (is_on_the_arm(name) or name == "image2"):  # That is LeRobot's name for LIBERO's wrist camera.
         return _SCENE
     return _LEFT if "left" in name else _RIGHT if "right" in name else _WRIST
 

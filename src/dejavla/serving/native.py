@@ -27,10 +27,10 @@ class NativeSession(Session):
             raise UserError(
                 f"This path is for dejavla.connect, whose messages have one of the types {_CALLS}."
             )
+        if kind in ("describe", "start"):
+            self.choose(sent.get("robot"))
         if kind == "describe":
-            policy = self.policy
-            told = {"frame_stride": policy.frame_stride, "instructions": policy.instructions[:_LISTED]}
-            return pack({"profile": asdict(policy.profile(self.settings.execute)), **told})
+            return pack(self._describe())
         if kind == "start":
             started = self.begin(sent.get("instruction"), sent.get("seed", 0), sent.get("execute"))
             return pack({"profile": asdict(started.profile)})
@@ -41,6 +41,17 @@ class NativeSession(Session):
         if kind == "instruct":
             self.follow(controller, sent.get("instruction"))
         return pack(self._forecast(controller, sent) if kind == "forecast" else {})
+
+    def _describe(self) -> dict[str, Any]:
+        policy = self.policy
+        shared = ("robots", "image_size", "chunk", "has_state", "frame_stride")
+        told = {name: getattr(policy, name) for name in shared} | {
+            "instructions": policy.instructions[:_LISTED]
+        }
+        try:
+            return told | {"robot": asdict(policy.robot)}
+        except UserError as error:  # It has several, and none has been chosen.
+            return told | {"robot": str(error)}
 
     def _forecast(self, controller: Controller, sent: dict[Any, Any]) -> dict[str, Any]:
         count, overlap = sent.get("count", 1), None

@@ -4,6 +4,7 @@ Axes: H chunk length, A action width.
 """
 
 import time
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -22,14 +23,16 @@ _LISTED = 100
 
 
 class OpenPiSession(Session):
-    _seed = 0
+    _seed, _robot = 0, None  # As the running episode's first request gave them.
 
     def greeting(self) -> bytes:
-        policy = self.policy
-        facts = ("cameras", "state_dim", "action_dim", "fps", "chunk", "has_state", "frame_stride")
-        return pack(
-            {name: getattr(policy, name) for name in facts} | {"instructions": policy.instructions[:_LISTED]}
-        )
+        told = {name: getattr(self.policy, name) for name in ("robots", "chunk", "has_state", "frame_stride")}
+        with suppress(UserError):  # Of several robots, none may have been chosen yet.
+            self.choose(None)
+            told |= {
+                name: getattr(self.policy, name) for name in ("cameras", "state_dim", "action_dim", "fps")
+            }
+        return pack(told | {"instructions": self.policy.instructions[:_LISTED]})
 
     def reply(self, message: dict[Any, Any]) -> bytes:
         began = time.perf_counter()
@@ -71,8 +74,11 @@ class OpenPiSession(Session):
         if step is not None and (type(step) is not int or step < 0):
             raise UserError(f'"step" is {step!r}; it must be a whole number, from 0 in each episode.')
         check_seed(seed)
-        if step == 0 or (not remembers and (self.controller is None or seed != self._seed)):
-            self._seed = sent.get("seed", 0)
+        robot = sent.get("robot", self._robot)
+        is_other = self.controller is None or seed != self._seed or str(robot) != str(self._robot)
+        if step == 0 or (is_other and not remembers):
+            self.choose(robot)
+            self._seed, self._robot = sent.get("seed", 0), robot
             return self.begin(sent.get("prompt"), self._seed)
         if self.controller is None:
             raise UserError(
@@ -82,7 +88,7 @@ class OpenPiSession(Session):
         return self.controller
 
     def _cadence(self) -> str:
-        if not self.policy.profile().strides:
+        if not any(method.frame_stride for method in self.policy.model.methods):
             return ""
         return f" Memory reads pictures, so call at every multiple of {self.policy.frame_stride} steps."
 

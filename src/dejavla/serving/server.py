@@ -146,12 +146,18 @@ class Server:
 
 def _try_out(policy: Policy, settings: ServeSettings) -> None:
     """Find wrong settings now, and spare the first client the slow first pass."""
-    if unknown := [camera for camera in settings.cameras if camera not in policy.cameras]:
+    robots = [policy] if policy.chosen else [policy.for_robot(name) for name in policy.robots]
+    cameras = list(dict.fromkeys(camera for each in robots for camera in each.cameras))
+    if unknown := [camera for camera in settings.cameras if camera not in cameras]:
         raise UserError(
-            f"--cameras names {unknown[0]!r}, but the policy has {list(policy.cameras)}. Give pairs of the "
-            "policy's name and the client's."
+            f"--cameras names {unknown[0]!r}, but the policy has {cameras}. Give pairs of the policy's "
+            "name and the client's."
         )
-    instruction = settings.prompt or next(iter(policy.instructions), "move")
-    blank = np.zeros((policy.image_size, policy.image_size, 3), np.uint8)
-    observation: Any = {"images": dict.fromkeys(policy.cameras, blank), "state": policy.scaling.state.centre}
-    policy.start(instruction, execute=settings.execute).predict(observation)
+    first = robots[0]
+    blank = np.zeros((first.image_size, first.image_size, 3), np.uint8)
+    observation: Any = {
+        "images": dict.fromkeys(first.cameras, blank),
+        "state": first.own_scaling.state.centre,
+    }
+    instruction = settings.prompt or next(iter(first.instructions), "move")
+    first.start(instruction, execute=settings.execute).predict(observation)

@@ -31,7 +31,8 @@ class Session(ABC):
 
     def __init__(self, policy: Policy, settings: ServeSettings, options: Mapping[str, str]) -> None:
         """`options` are those in the connection's address."""
-        self.policy, self.settings, self.options = policy, settings, options
+        self._served, self.settings, self.options = policy, settings, options
+        self.policy = policy  # For the robot of the running episode.
         self.controller: Controller | None = None
         self._instruction = ""
 
@@ -61,6 +62,14 @@ class Session(ABC):
     def refusal(self, text: str, message: dict[Any, Any]) -> Frame | None:
         return text
 
+    def choose(self, robot: Any) -> None:
+        """End the episode, and take this robot for the next: else the address's, else the server's."""
+        self.end()
+        name = self.options.get("robot") if robot is None else robot
+        if not isinstance(name, str | None):
+            raise UserError(f'"robot" must be one of the names {list(self._served.robots)}.')
+        self.policy = self._served.for_robot(name)
+
     def begin(self, instruction: Any, seed: Any, execute: Any = None, realtime: bool = False) -> Controller:
         self.end()
         if instruction is None:
@@ -87,7 +96,7 @@ class Session(ABC):
         if not isinstance(sent, dict):
             raise UserError(f'"images" must map each of the cameras {list(cameras)} to its picture.')
         names = match_cameras(cameras, sent, self.settings.cameras, self.policy.profile().cameras_optional)
-        shapes = getattr(self.policy.config, "recorded_shapes", {}) if padded else {}
+        shapes = self.policy.member.recorded_shapes if padded else {}
         for camera, name in names.items():
             if name != self.settings.cameras.get(camera, camera):
                 _say_once(f"Taking {name!r} for the policy's camera {camera!r}. --cameras overrides that.")

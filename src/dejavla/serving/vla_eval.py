@@ -82,6 +82,8 @@ class VlaEvalSession(Session):
             raise UserError(self._fault)
         if not isinstance(sent, dict):
             raise UserError('An observation is a map with "images", "states" and "task_description".')
+        if self.controller is None:
+            self.choose(None)
         # RoboTwin can leave out all but the instruction, on steps that it does not render.
         is_bare = "images" not in sent and self._state is not None
         state = self._state if is_bare else self._read_state(sent)
@@ -134,7 +136,7 @@ class VlaEvalSession(Session):
         films = {camera: sent[key] for camera, key in _FILMS.items() if key in sent}
         if not all(isinstance(film, list) for film in films.values()) or len({*map(len, films.values())}) > 1:
             raise UserError(f"{' and '.join(_FILMS.values())} must be equally long lists of pictures.")
-        scaling = self.policy.scaling
+        scaling = self.policy.own_scaling
         resting = np.where(scaling.anchors >= 0, state[scaling.anchors], scaling.action.centre)
         still = hold_still(self.policy.robot, resting)[None]
         for step, pictures in enumerate(zip(*films.values(), strict=True)):
