@@ -79,16 +79,21 @@ def read_state(state: Any, robot: Robot) -> Floats:
     return read_numbers(state, "The state", (robot.state_dim,))
 
 
+def read_picture(images: Mapping[str, Any], camera: str) -> Picture:
+    picture = np.asarray(images[camera])
+    if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
+        raise UserError(
+            f"The picture from {camera!r} is {picture.dtype} of shape {picture.shape}; "
+            "the policy expects uint8 of shape (height, width, 3), in RGB order."
+        )
+    return picture
+
+
 def read_pictures(images: Mapping[str, Any], profile: Profile) -> dict[str, Picture]:
     """Copies, in the order of training. Stretching is done here, so that they travel small."""
     pictures = {}
     for camera in filter(set(images).__contains__, profile.robot.cameras):
-        picture = np.asarray(images[camera])
-        if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
-            raise UserError(
-                f"The picture from {camera!r} is {picture.dtype} of shape {picture.shape}; "
-                "the policy expects uint8 of shape (height, width, 3), in RGB order."
-            )
+        picture = read_picture(images, camera)
         pictures[camera] = (
             stretch(picture, profile.image_size) if profile.framing == "stretch" else picture.copy()
         )

@@ -26,16 +26,16 @@ KEYFRAME_INTERVAL = 16
 
 
 class CameraEncoder:
-    def __init__(self, root: Path, camera: str, fps: float) -> None:
+    def __init__(self, root: Path, camera: str, fps: float, first_file: int = 0) -> None:
         self.key = f"observation.images.{camera}"
         self._root = root
         self._camera = camera
         self._rate = Fraction(fps).limit_denominator(1001)
         self._open_file = ExitStack()
-        self._file_number = -1
+        self._file_number = first_file - 1
         self._frames = self._bytes = 0  # In the open file.
         self._shape: tuple[int, ...] = ()
-        self._levels = np.zeros((3, 256), np.int64)  # How often each channel took each value.
+        self.levels = np.zeros((3, 256), np.int64)  # How often each channel took each value.
 
     def add(self, episode: int, pictures: Iterable[Picture], length: int) -> dict[str, int | float]:
         """Append an episode's pictures. Returns its columns of the episode table."""
@@ -43,26 +43,33 @@ class CameraEncoder:
             self.close()
         first = self._frames
         for step, picture in enumerate(map(np.asarray, pictures)):
-            self._check(episode, picture)
-            if self._frames == 0:
-                self._start_file()
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
-            frame.pts, frame.time_base = self._frames, 1 / self._rate
-            self._encode(frame)
-            self._frames += 1
-            if step % 16 == 0:
-                self._levels += [np.bincount(picture[..., c].ravel(), minlength=256) for c in range(3)]
+            self.write(episode, picture, step)
         if self._frames - first != length:
             raise UserError(
                 f"Episode {episode} has {self._frames - first} pictures from {self._camera!r} for "
                 f"{length} steps. Give one for each step."
             )
+        return self.columns(first, self._frames)
+
+    def write(self, episode: int, picture: Picture, step: int) -> None:
+        self._check(episode, picture)
+        if self._frames == 0:
+            self._start_file()
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
+        frame.pts, frame.time_base = self._frames, 1 / self._rate
+        self._encode(frame)
+        self._frames += 1
+        if step % 16 == 0:
+            self.levels += [np.bincount(picture[..., c].ravel(), minlength=256) for c in range(3)]
+
+    def columns(self, start: int, stop: int) -> dict[str, int | float]:
+        """The episode table's columns for these frames of the latest file."""
         chunk, file = divmod(self._file_number, FILES_PER_CHUNK)
         return {
             f"videos/{self.key}/chunk_index": chunk,
             f"videos/{self.key}/file_index": file,
-            f"videos/{self.key}/from_timestamp": float(first / self._rate),
-            f"videos/{self.key}/to_timestamp": float(self._frames / self._rate),
+            f"videos/{self.key}/from_timestamp": float(start / self._rate),
+            f"videos/{self.key}/to_timestamp": float(stop / self._rate),
         }
 
     def close(self) -> None:
@@ -88,8 +95,8 @@ class CameraEncoder:
 
     def pixel_sample(self) -> NDArray[np.float64]:
         """Values [10000, 3] from 0 to 1, distributed in each channel as the pictures' are."""
-        ranks = np.linspace(1, self._levels[0].sum(), 10_000)
-        return np.stack([np.searchsorted(counts.cumsum(), ranks) for counts in self._levels], axis=1) / 255
+        ranks = np.linspace(1, self.levels[0].sum(), 10_000)
+        return np.stack([np.searchsorted(counts.cumsum(), ranks) for counts in self.levels], axis=1) / 255
 
     @property
     def _crf(self) -> int:

@@ -1,7 +1,7 @@
 """Writing LeRobot v3.0. Pictures stream to disk; the numbers are kept, as exact statistics need them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
@@ -24,6 +24,8 @@ from dejavla.files import write_json
 from dejavla.schema import Episode, Recording, Robot
 
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+EPISODES_FILE = "meta/episodes/chunk-000/file-000.parquet"
+TASKS_FILE = "meta/tasks.parquet"
 MAX_DATA_FILE_MB = 100
 
 
@@ -31,8 +33,7 @@ def write_dataset(
     folder: Path, episodes: Iterable[Episode], robot: Robot, *, overwrite: bool = False
 ) -> None:
     """Write episodes, numbered from 0, as LeRobot v3.0. The folder appears only once it is complete."""
-    if unfit := [camera for camera in robot.cameras if not camera or set(camera) & set("/\\\0")]:
-        raise UserError(f"The camera name {unfit[0]!r} cannot be part of a file name. Rename the camera.")
+    check_camera_names(robot)
     with replacing_dataset(Path(folder), overwrite=overwrite) as root:
         tables, entries, tasks = [], [], dict[str, int]()
         encoders = {camera: CameraEncoder(root, camera, robot.fps) for camera in robot.cameras}
@@ -42,16 +43,8 @@ def write_dataset(
                 open_videos.enter_context(closing(encoder))
             for index, episode in enumerate(episodes):
                 task = tasks.setdefault(episode.instruction, len(tasks))
-                tables.append(_rows(episode, robot, index, row_count, task))
-                entry: dict[str, Any] = {
-                    "episode_index": index,
-                    "tasks": [episode.instruction],
-                    "length": len(episode),
-                    "dataset_from_index": row_count,
-                    "dataset_to_index": row_count + len(episode),
-                    "meta/episodes/chunk_index": 0,
-                    "meta/episodes/file_index": 0,
-                }
+                tables.append(episode_rows(episode, robot, index, row_count, task))
+                entry = episode_entry(episode, index, row_count)
                 for camera, encoder in encoders.items():
                     require_camera(episode, camera, episode.cameras)
                     entry |= encoder.add(episode.index, episode.frames(camera), len(episode))
@@ -63,15 +56,40 @@ def write_dataset(
             tables = [table.drop_columns([LABEL_COLUMN, START_COLUMN]) for table in tables]
         places = _write_rows(root, tables)
         episode_table = pa.Table.from_pylist([a | b for a, b in zip(entries, places, strict=True)])
-        _write_table(root / "meta/episodes/chunk-000/file-000.parquet", [episode_table])
-        _write_table(root / "meta/tasks.parquet", [_task_table(list(tasks))])
-        rows = pa.concat_tables(tables)
-        write_json(root / "meta/stats.json", _stats(rows, encoders.values()))
-        write_json(root / ROBOT_FILE, _robot_file(robot, tables[0]).model_dump())
-        write_json(root / INFO_FILE, _info(rows, encoders.values(), robot, len(entries), len(tasks)))
+        _write_table(root / EPISODES_FILE, [episode_table])
+        _write_table(root / TASKS_FILE, [task_table(list(tasks))])
+        write_summaries(root, tables, encoders.values(), robot, len(tasks))
 
 
-def _rows(episode: Episode, robot: Robot, index: int, first_row: int, task: int) -> pa.Table:
+def check_camera_names(robot: Robot) -> None:
+    if unfit := [camera for camera in robot.cameras if not camera or set(camera) & set("/\\\0")]:
+        raise UserError(f"The camera name {unfit[0]!r} cannot be part of a file name. Rename the camera.")
+
+
+def episode_entry(episode: Episode, index: int, first_row: int) -> dict[str, Any]:
+    """Its row of the episode table, but for where its rows and pictures lie."""
+    return {
+        "episode_index": index,
+        "tasks": [episode.instruction],
+        "length": len(episode),
+        "dataset_from_index": first_row,
+        "dataset_to_index": first_row + len(episode),
+        "meta/episodes/chunk_index": 0,
+        "meta/episodes/file_index": 0,
+    }
+
+
+def write_summaries(
+    root: Path, tables: Sequence[pa.Table], encoders: Collection[CameraEncoder], robot: Robot, tasks: int
+) -> None:
+    """From each episode's rows. `info.json` comes last."""
+    rows = pa.concat_tables(tables)
+    write_json(root / "meta/stats.json", _stats(rows, encoders))
+    write_json(root / ROBOT_FILE, _robot_file(robot, tables[0]).model_dump())
+    write_json(root / INFO_FILE, _info(rows, encoders, robot, len(tables), tasks))
+
+
+def episode_rows(episode: Episode, robot: Robot, index: int, first_row: int, task: int) -> pa.Table:
     steps, columns = np.arange(len(episode)), {}
     vectors = {
         "observation.state": (episode.states, robot.state_dim),
@@ -133,7 +151,7 @@ def _robot_file(robot: Robot, first: pa.Table) -> RobotFile:
     return RobotFile(actions=robot.actions, first_episode=as_written.fingerprint)
 
 
-def _task_table(tasks: list[str]) -> pa.Table:
+def task_table(tasks: list[str]) -> pa.Table:
     """LeRobot reads it with pandas, and needs the text to come back as the index."""
     types = {"task_index": ("int64", "int64"), "task": ("unicode", "object")}
     columns = [
