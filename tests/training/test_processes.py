@@ -28,7 +28,7 @@ EVERY_METHOD = [BASELINE, *METHODS]
 # The pieces are unequal, and clipping is at work.
 PLAN = {"steps": 4, "batch_size": 7, "clip": 0.1, "holdout": 0.2}
 TOGETHER = PLAN | {"method": "history,unimpa", "average": 0.5, "batch_size": 31}  # It ends an epoch.
-ADAPTED = PLAN | {"backbone": "pi05", "method": "mapwam", "lora": 2, "optimizer": "adamw"}
+ADAPTED = PLAN | {"backbone": "pi05", "method": "mapwam", "lora": 2, "learning_rate": 1e-3}
 FRUGAL = {"fsdp": True, "accumulate": 2, "gradient_checkpointing": True}
 
 

@@ -36,9 +36,9 @@ def open_feature_caches(
 
 
 def caches_backbone(model: Model, trained: Corpus, settings: TrainSettings) -> bool:
-    """Not for a run that sees most pictures never, nor for shards, which must all encode in step."""
+    """Not for a run that sees most pictures never."""
     is_short = settings.steps is not None and settings.steps * settings.batch_size < len(trained)
-    return model.backbone.sees_frozen and not is_short and not settings.fsdp
+    return model.backbone.sees_frozen and not is_short
 
 
 def cache_backbone(model: Model, trained: Corpus, held_out: Corpus | None) -> None:
