@@ -96,6 +96,8 @@ def _shard(model: Model, team: Team, dtype: torch.dtype) -> Caller:
     mesh = init_device_mesh(team.device.type, (team.size,))
     parts = _shardable(model)
     for part in parts:
+        # A change in place to a view would drop the hook that gathers the matrix for the backward pass.
+        part.register_forward_hook(lambda _, __, output: output if output._base is None else output.clone())
         # Autocast would keep a cast copy of every matrix for the backward pass.
         precision = MixedPrecisionPolicy(dtype if isinstance(part, nn.Linear) else None, torch.float32)
         fully_shard(part, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
