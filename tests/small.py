@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from encoders import shrunken_encoder
 from shrunken import PRETRAINED, shrunken_checkpoint
 from synthetic import random_recording
 from torch import Tensor, nn
@@ -40,7 +41,8 @@ SETTINGS: dict[str, Any] = {
     "draws": 2,
     "dtype": "float32",
     "tiny": {"width": 32, "expert_width": 32, "heads": 2, "head_size": 16, "channels": 8},
-    "unimpa": {"world_width": 16, "feature_channels": 4, "pixel_size": 16, "memory_width": 16, "span": 4},
+    "unimpa": {"world_width": 16, "feature_channels": 4, "pixel_size": 16, "memory_width": 16, "span": 4}
+    | {"target_encoder": "own"},
 }
 _FRAMES = {"feature_channels": 4, "pixel_size": 16}
 _MAPWAM_WIDTHS = {"planner_width": 32, "plan_width": 32, "progress_width": 32}
@@ -99,6 +101,9 @@ def settings_with(**changes: Any) -> dict[str, Any]:
     """The small settings. A group is merged with its changes."""
     methods = changes.get("method", "unimpa").split(",")
     small = SETTINGS | {name: group for name, group in MEMORY_SETTINGS.items() if name in methods}
+    if changes.get("backbone") == "small":
+        encoders = {"picture_encoder": shrunken_encoder("dinov2"), "text_encoder": shrunken_encoder("bert")}
+        small["small"] = small["tiny"] | encoders
     merged = small | {
         name: small.get(name, {}) | value if isinstance(value, dict) else value
         for name, value in changes.items()

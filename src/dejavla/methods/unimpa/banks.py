@@ -19,7 +19,6 @@ from dejavla.methods.corpus import Corpus, Flags, Rows
 from dejavla.methods.unimpa.encoders import MemoryEncoder
 from dejavla.methods.unimpa.retrieval import Index, Retrieved, retrieve
 from dejavla.methods.unimpa.settings import UniMPASettings
-from dejavla.nn.images import FrameAutoencoder
 from dejavla.schema import Floats
 
 # Corpus columns.
@@ -72,7 +71,7 @@ class Banks(nn.Module):
             ]
         return retrieve(keys, values, self.index, queries, tasks, own, self.settings.temperature)
 
-    def fill(self, corpus: Corpus, frames: FrameAutoencoder) -> None:
+    def fill(self, corpus: Corpus, frames: nn.Module) -> None:
         """Encode the corpus's episodes, which must have their features."""
         device, tensor = self.origins.device, self._tensor
         episodes = _kept_episodes(corpus, self.settings.bank_size)
@@ -129,7 +128,7 @@ class Banks(nn.Module):
     def _tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, device=self.origins.device)
 
-    def expected_digest(self, frames: FrameAutoencoder, scaling: Scaling) -> Tensor:
+    def expected_digest(self, frames: nn.Module, scaling: Scaling) -> Tensor:
         """A hash of all that the entries were made with."""
         digest = hashlib.sha256(json.dumps(scaling.to_json()).encode())
         for tensor in (*self.encoder.state_dict().values(), *frames.state_dict().values()):

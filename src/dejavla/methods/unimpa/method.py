@@ -4,6 +4,7 @@ Axes: B batch, V cameras, C feature channels, Q transition tokens, H chunk lengt
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,12 +26,14 @@ from dejavla.methods.unimpa.pretraining import (
 )
 from dejavla.methods.unimpa.prior import ActionRecall, Experience, Proposer
 from dejavla.methods.unimpa.settings import UniMPASettings
+from dejavla.methods.unimpa.targets import PretrainedTargets
 from dejavla.methods.unimpa.world import WORLD, WorldExpert
 from dejavla.nn.images import FrameAutoencoder, FrameDecoder, shrink
 from dejavla.nn.layers import masked_mean
 from dejavla.schema import Exhibit
 
 _SURVEYED_FRAMES = 512
+_OWN, _V_JEPA_2 = "own", "facebook/vjepa2-vitg-fpc64-256"
 
 
 class UniMPA(Method):
@@ -41,8 +44,12 @@ class UniMPA(Method):
         super().__init__(settings, layout, backbone)
         self.settings = settings
         self.has_state = settings.has_action_bank
-        self.frames = FrameAutoencoder(
-            len(layout.robot.cameras), settings.feature_channels, settings.pixel_size
+        source = settings.target_encoder or (_V_JEPA_2 if backbone.pretrained else _OWN)
+        sizes = len(layout.robot.cameras), settings.feature_channels
+        self.frames = (
+            FrameAutoencoder(*sizes, settings.pixel_size)
+            if source == _OWN
+            else PretrainedTargets(source, *sizes)
         )
         self.world = WorldExpert(settings, backbone.expert.geometry)
         self.foresight = Foresight(settings, layout.robot)
@@ -64,16 +71,20 @@ class UniMPA(Method):
                     module.backdrop.copy_(mean)
 
         def freeze_frames() -> None:
-            self.frames.standardise_on(pictures(corpus.spread_rows(_SURVEYED_FRAMES)))
+            if isinstance(self.frames, FrameAutoencoder):
+                self.frames.standardise_on(pictures(corpus.spread_rows(_SURVEYED_FRAMES)))
             self._add_features(corpus)
             self.foresight.gate.calibrate(corpus)
 
+        encoder: Any = self.frames
+        if is_pretrained := isinstance(encoder, PretrainedTargets):
+            encoder.fetch()  # Now, so that one which cannot be had stops the run before it begins.
         frames = Stage(
             name="frame encoder",
-            share=self.settings.frames_share,
+            share=0.0 if is_pretrained else self.settings.frames_share,
             trains=[self.frames],
             draw=lambda random, _: pictures(random.choice(corpus.drawable, FRAMES_PER_BATCH)),
-            figures=lambda batch, _: frame_figures(self.frames, batch),
+            figures=lambda batch, _: frame_figures(encoder, batch),
             begin=set_backdrops,
             finish=freeze_frames,
         )
@@ -101,16 +112,17 @@ class UniMPA(Method):
             self.banks.add_retrieved(corpus)
 
     def _add_features(self, corpus: Corpus) -> None:
-        def features(rows: Rows) -> np.ndarray:
-            return (
-                self.frames.features(torch.from_numpy(corpus.frames(rows)).to(self.device))
-                .half()
-                .cpu()
-                .numpy()
-            )
+        frames = self.frames
+        if FEATURES in corpus.columns:
+            return
+        if isinstance(frames, PretrainedTargets):
+            frames.fill(corpus, FEATURES)
+            return
 
-        if FEATURES not in corpus.columns:
-            corpus.compute(FEATURES, features, batch=64)
+        def features(rows: Rows) -> np.ndarray:
+            return frames.features(torch.from_numpy(corpus.frames(rows)).to(self.device)).half().cpu().numpy()
+
+        corpus.compute(FEATURES, features, batch=64)
 
     def recall(self, corpus: Corpus, rows: Rows, random: np.random.Generator | None) -> Experience | None:
         if self.proposer is None:

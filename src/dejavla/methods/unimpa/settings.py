@@ -50,6 +50,9 @@ class UniMPASettings(Settings):
     rotation_dims: tuple[int, ...] | None = None
     """The actions that turn the tool, counted from 0. By default their names tell."""
 
+    target_encoder: str | None = None
+    """Hub id or folder of the encoder whose features are predicted, or `own` to train a small one first.
+    By default V-JEPA 2 on smolvla and pi05, and `own` on the others."""
     queries: Literal[1, 2, 4, 8, 16] = 4
     """Transition tokens. The paper has 16."""
     world_width: Count = 96
