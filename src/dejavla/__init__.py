@@ -9,17 +9,19 @@ if TYPE_CHECKING:
     from dejavla.client import connect
     from dejavla.collecting import collect
     from dejavla.data import convert, inspect, open_dataset
-    from dejavla.evaluation import evaluate, report
+    from dejavla.evaluation import compare, evaluate, report
     from dejavla.policy import Controller, Policy, load
     from dejavla.serving import serve
     from dejavla.sim import make_env
-    from dejavla.training import train
+    from dejavla.training import calibrate, train
 
 __all__ = [
     "Controller",
     "Policy",
     "UserError",
+    "calibrate",
     "collect",
+    "compare",
     "connect",
     "convert",
     "evaluate",
@@ -36,7 +38,9 @@ __all__ = [
 _HOMES = {
     "Controller": "policy",
     "Policy": "policy",
+    "calibrate": "training",
     "collect": "collecting",
+    "compare": "evaluation",
     "connect": "client",
     "convert": "data",
     "evaluate": "evaluation",

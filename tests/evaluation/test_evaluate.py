@@ -5,9 +5,11 @@ import json
 import numpy as np
 import pytest
 from sim.toy import ROBOT, register_toy_suite
+from synthetic import random_recording
 
-from dejavla import UserError, evaluate
+from dejavla import UserError, calibrate, compare, evaluate
 from dejavla.backbones.scaling import Scaling
+from dejavla.data import write_dataset
 from dejavla.evaluation.saving import evaluation_name, save_evaluation
 from dejavla.policy.model import Model
 from dejavla.policy.run import Run, RunConfig, write_tensors
@@ -97,3 +99,45 @@ def test_mistakes_are_named_and_leave_no_result(tmp_path, arguments, message):
     with pytest.raises(UserError, match=message):
         evaluate(run.path, **arguments)
     assert not run.evaluations.exists()
+
+
+def test_runs_are_compared_on_the_same_episodes(tmp_path):
+    slow, fast = (
+        save_constant_policy(tmp_path / name, move).path for name, move in (("slow", 0.5), ("fast", 1))
+    )
+    result = compare([slow, fast, fast], env="toy", episodes=10, options={"crash_in": "step"})
+    assert [run["success"] for run in result["runs"].values()] == [0.5, 1, 1]
+    gain, _, same = result["differences"]
+    assert (gain["run"], gain["against"], gain["difference"]) == (str(fast), str(slow), 0.5)
+    assert (gain["pairs"], gain["won"], gain["lost"], gain["tasks"]["near"]["won"]) == (16, 8, 0, 0)
+    assert gain["adjusted_p_value"] == pytest.approx(3 * 2 / 2**8)
+    assert (gain["within_noise"], same["within_noise"], same["run"]) == (False, True, f"{fast} (3)")
+    for runs, uaor in (([slow], False), ([slow, fast], True)):
+        with pytest.raises(UserError, match="--uaor"):
+            compare(runs, env="toy", uaor=uaor)
+
+
+def test_uaor_is_scored_apart_and_compared_with_its_controls(tmp_path):
+    run = save_constant_policy(tmp_path / "run", move=1)
+    episodes = [
+        random_recording(n, cameras=ROBOT.cameras, state_dim=1, action_dim=1, instruction="go near")
+        for n in range(4)
+    ]
+    write_dataset(tmp_path / "data", episodes, ROBOT)
+    calibrate(run.path, tmp_path / "data")
+    for uaor in ({"trigger": "always"}, False):
+        evaluate(run.path, env="toy/near", episodes=1, uaor=uaor)
+    assert len(list(run.evaluations.glob("*.json"))) == 2
+    page = run.report.read_text()
+    assert "with UAOR (trigger always)" in page
+    assert page.count("entropy by layer<") == 1
+
+    arms = compare([run.path], env="toy/far", episodes=2, uaor={"gamma": 0})["runs"]
+    assert {name: arm["uaor"]["rates"] for name, arm in arms.items()} == {
+        "off": [0],
+        "uaor": [1],
+        "always": [1],
+        "random": [1],
+        "no content": [1],
+    }
+    assert arms["random"]["uaor"]["settings"]["random_rates"] == [1]

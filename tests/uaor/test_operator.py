@@ -43,10 +43,10 @@ def lens(hidden):
 def blended(tokens, inputs, outputs, roles=None, foreign=None, hidden=None, **switches):
     """Layer 2's feed-forward result after a firing at layer 1."""
     settings, roles = UAORSettings(**switches), roles or roles_of()
-    lookup = Lookup(settings, tokens, roles, foreign)
+    lookup = Lookup(settings, tokens, roles, None if foreign is None else foreign[None])
     reinjection = Reinjection(settings, lens, lookup, roles, torch.tensor([[-1.0]]), range(1, 2), LAYERS)
-    reinjection.read(1, inputs if hidden is None else hidden)
-    return reinjection.write(2, inputs, outputs)
+    reinjection.after_layer(1, inputs if hidden is None else hidden)
+    return reinjection.feed_forward(2, inputs, outputs)
 
 
 def by_hand(table, inputs, outputs, weight, written=(0, 1, 2, 3, 4, 6), shares=None):
@@ -178,7 +178,7 @@ def test_a_pass_never_asks_an_accelerator_for_a_value(switches):
         lookup = Lookup(settings, tokens, roles, None)
         reinjection = Reinjection(settings, words, lookup, roles, tokens.new_empty(2, 2), range(2), LAYERS)
         for depth in range(3):
-            reinjection.read(depth, reinjection.write(depth, tokens, tokens))
+            reinjection.after_layer(depth, reinjection.feed_forward(depth, tokens, tokens))
         assert reinjection.trace.change.shape == (2, 2)
 
 
@@ -190,8 +190,8 @@ def fired(entropies, survey=None, passes=1, **switches):
     for measured in torch.as_tensor(entropies).expand(passes, 2):
         reinjection = Reinjection(settings, lens, lookup, roles, trigger.draw(1, CPU).thresholds, range(2), 4)
         for depth in range(2):
-            reinjection.read(depth, measured[depth].logit().expand(1, len(KINDS), WIDTH))
-            reinjection.write(depth + 1, rows(1), rows(2))
+            reinjection.after_layer(depth, measured[depth].logit().expand(1, len(KINDS), WIDTH))
+            reinjection.feed_forward(depth + 1, rows(1), rows(2))
         trigger.note(reinjection.trace.entropy)
         result.append(reinjection.trace.fired[0].tolist())
     return result

@@ -16,6 +16,8 @@ COMMANDS = {
     "convert": "Write a dataset of any format as LeRobot v3.0",
     "train": "Train a policy on demonstrations",
     "eval": "Score a run in a simulator or on recordings",
+    "compare": "Play the same episodes with several runs, and test the differences",
+    "calibrate": "Set UAOR's thresholds from a dataset",
     "serve": "Serve a run to robots and benchmarks over a websocket",
     "report": "Write a run's report.html again",
 }

@@ -13,6 +13,15 @@ Device = Annotated[
     DisallowNone[str | None],
     arg(help="As in cpu or cuda:1.", help_behavior_hint="(default: a GPU if there is one)"),
 ]
+Perturb = Annotated[
+    DisallowNone[str | None],
+    arg(
+        metavar="KINDS",
+        help="camera, robot, language, light, background, noise or layout; several, joined by commas; or "
+        "mixed, for one in each episode. KIND=2 doubles its strength.",
+        help_behavior_hint="",
+    ),
+]
 Options = Annotated[
     dict[str, bool | int | float | str],
     arg(

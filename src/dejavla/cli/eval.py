@@ -6,12 +6,13 @@ from typing import Annotated
 from tyro.conf import DisallowNone, arg
 
 import dejavla
-from dejavla.cli.arguments import DATA_HELP, SUITE_HELP, Device, Json, Options, RunFolder
+from dejavla.cli.arguments import DATA_HELP, SUITE_HELP, Device, Json, Options, Perturb, RunFolder
 from dejavla.cli.output import Result
+from dejavla.cli.reinjection import FIELDS, WithUAOR
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command:
+class Command(WithUAOR):
     folder: RunFolder
     env: Annotated[
         DisallowNone[str | None], arg(metavar="SUITE", help=SUITE_HELP, help_behavior_hint="(this or --data)")
@@ -25,9 +26,7 @@ class Command:
     """Episodes of each task. With --data, only those that the run did not train on count."""
     seed: int = 0
     """Chooses the layouts and the policy's noise."""
-    perturb: Annotated[DisallowNone[str | None], arg(metavar="KINDS", help_behavior_hint="")] = None
-    """camera, robot, language, light, background, noise or layout; several, joined by commas; or mixed, for
-    one in each episode. KIND=2 doubles its strength."""
+    perturb: Perturb = None
     videos: int = 1
     """Episodes filmed for each task. If they all succeed, the first failure is filmed too."""
     execute: Annotated[DisallowNone[int | None], arg(help_behavior_hint="(default: the policy's)")] = None
@@ -41,8 +40,10 @@ class Command:
     def run(self) -> Result:
         from dejavla.cli.scores import describe_error, describe_success
 
-        arguments = {name: value for name, value in asdict(self).items() if name not in ("folder", "json")}
-        result = dejavla.evaluate(self.folder, **arguments)
+        arguments = {
+            name: value for name, value in asdict(self).items() if name not in ("folder", "json", *FIELDS)
+        }
+        result = dejavla.evaluate(self.folder, uaor=self.switches, **arguments)
         if self.json:
             return result
         return describe_error(result) if self.env is None else describe_success(result)

@@ -7,6 +7,7 @@ from tyro.conf import DisallowNone, arg
 
 from dejavla.cli.arguments import Device, RunFolder
 from dejavla.cli.flags import flags_for, given
+from dejavla.cli.reinjection import WithUAOR
 from dejavla.serving import ServeSettings, serve
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ else:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command:
+class Command(WithUAOR):
     folder: RunFolder
     device: Device = None
     dtype: Annotated[
@@ -26,4 +27,10 @@ class Command:
     settings: Annotated[Flags, arg(name="")] = field(default_factory=lambda: Flags())
 
     def run(self) -> None:
-        serve(self.folder, device=self.device, dtype=self.dtype, **given(self.settings, ServeSettings))
+        serve(
+            self.folder,
+            device=self.device,
+            dtype=self.dtype,
+            uaor=self.switches,
+            **given(self.settings, ServeSettings),
+        )

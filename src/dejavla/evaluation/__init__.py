@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dejavla.evaluation.comparing import compare
     from dejavla.evaluation.evaluating import evaluate
     from dejavla.evaluation.html import report
 
-__all__ = ["evaluate", "report"]
+__all__ = ["compare", "evaluate", "report"]
 
 # Imported on first use: every rollout worker imports this package, and needs no plotting library.
-_HOMES = {"evaluate": "evaluating", "report": "html"}
+_HOMES = {"compare": "comparing", "evaluate": "evaluating", "report": "html"}
 
 
 def __getattr__(name: str) -> Any:

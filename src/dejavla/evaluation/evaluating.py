@@ -9,11 +9,19 @@ from dejavla.errors import UserError
 from dejavla.evaluation.html import report
 from dejavla.evaluation.offline import score_on_data
 from dejavla.evaluation.saving import evaluation_name, save_evaluation
-from dejavla.evaluation.simulated import score_in_env
+from dejavla.evaluation.simulated import Player, score_in_env
 from dejavla.policy import Run, load
 from dejavla.policy.opening import open_policy
+from dejavla.uaor.settings import Switches, UAORSettings
 
-_EPISODES_PER_TASK = 20
+EPISODES_PER_TASK = 20
+
+
+def check_counts(episodes: int | None, seed: int) -> None:
+    if episodes is not None and episodes < 1:
+        raise UserError(f"episodes must be at least 1, got {episodes}.")
+    if not 0 <= seed < 2**63:
+        raise UserError(f"seed must be from 0 to 2**63 - 1, got {seed}.")
 
 
 def evaluate(
@@ -29,17 +37,15 @@ def evaluate(
     options: Mapping[str, Any] | None = None,
     execute: int | None = None,
     robot: str | None = None,
+    uaor: Switches = None,
 ) -> dict[str, Any]:
     """Score `run` in the suite `env` or on the dataset `data`, save the result and update the report.
 
     With `env`, `episodes` and `videos` count per task, `options` go to each environment, and `execute`
     is the number of actions that are run from each chunk. `perturb` is as in `camera,light=0.5`.
-    `robot` names one of a run's several, where the suite or the data does not tell.
+    `robot` names one of a run's several, where the suite or the data does not tell. `uaor` is as for `load`.
     """
-    if episodes is not None and episodes < 1:
-        raise UserError(f"episodes must be at least 1, got {episodes}.")
-    if not 0 <= seed < 2**63:
-        raise UserError(f"seed must be from 0 to 2**63 - 1, got {seed}.")
+    check_counts(episodes, seed)
     if videos < 0:
         raise UserError(f"videos must be 0 or more, got {videos}.")
     folder = open_policy(run)
@@ -49,22 +55,22 @@ def evaluate(
         options = {**(options or {}), "perturb": perturb}
     settings: dict[str, Any]
     named = {"robot": robot} if robot else {}
+    switches = UAORSettings.of(uaor)
     if env is not None and data is None:
-        episodes = episodes or _EPISODES_PER_TASK
+        episodes = episodes or EPISODES_PER_TASK
         settings = {"options": dict(options or {}), "execute": execute} | named
-        result, clips = score_in_env(
-            folder.path, env, episodes=episodes, seed=seed, device=device, videos=videos, **settings
-        )
+        player = Player(folder.path.resolve(), device, execute, switches, robot)
+        result, clips = score_in_env(player, env, episodes, seed, videos, options or {})
         kind, subject = "env", env
     elif data is not None and env is None:
         if options or execute is not None:
             raise UserError(
                 "perturb, options and execute apply to simulators only. Leave them out when scoring on data."
             )
-        result, clips = (
-            score_on_data(load(folder.path, robot=robot, device=device), data, episodes, seed),
-            None,
-        )
+        policy = load(folder.path, device, uaor=switches, robot=robot)
+        result, clips = score_on_data(policy, data, episodes, seed), None
+        if switches is not None:
+            result["uaor"] = {"settings": switches.changed}
         kind, subject = "data", str(Path(data).resolve() if Path(data).exists() else data)
         settings = {"data": subject} | named
     else:
@@ -72,7 +78,8 @@ def evaluate(
 
     if not isinstance(folder, Run):  # Another program's checkpoint is only read.
         return result
-    name = evaluation_name(subject, seed, settings | {"episodes": episodes})
+    switched = {} if switches is None else {"uaor": switches.changed}
+    name = evaluation_name(subject, seed, settings | {"episodes": episodes} | switched)
     try:
         save_evaluation(folder.evaluations, name, {"kind": kind, **settings, **result}, clips)
         report(folder.path)

@@ -26,8 +26,9 @@ _MOMENTS = 300  # At most so many are scored.
 def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed: int) -> dict[str, Any]:
     """Score the episodes of `source` that the policy was not trained on, at most `episodes` of each task."""
     dataset = open_dataset(source)
-    policy = choose_robot(policy, str(source), lambda one: _check(one, dataset))
-    _check(policy, dataset)
+    policy = fitted_to(policy, dataset)
+    if policy.config.is_foreign:
+        say("A LeRobot checkpoint does not say what it was trained on, so every episode is scored.")
     trained = set(policy.config.trained)
     by_task: dict[str, list[Episode]] = {}
     for episode in dataset:
@@ -40,14 +41,19 @@ def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed
     return score_episodes(policy, [episode for task in by_task.values() for episode in task[:episodes]], seed)
 
 
+def fitted_to(policy: Policy, dataset: Dataset) -> Policy:
+    """The policy for the dataset's robot, if it has one."""
+    policy = choose_robot(policy, dataset.source, lambda one: _check(one, dataset))
+    _check(policy, dataset)
+    return policy
+
+
 def _check(policy: Policy, dataset: Dataset) -> Names:
     """The dataset's names, if the policy can be scored on it."""
     robot, source = policy.robot, dataset.source
     if not set(robot.cameras) <= set(dataset.cameras):
         raise UserError(f"The policy expects the cameras {robot.cameras}; {source} has {dataset.cameras}.")
-    if policy.config.is_foreign:
-        say("A LeRobot checkpoint does not say what it was trained on, so every episode is scored.")
-    elif not math.isclose(dataset.fps, robot.fps, rel_tol=0.01):
+    if not policy.config.is_foreign and not math.isclose(dataset.fps, robot.fps, rel_tol=0.01):
         raise UserError(
             f"The policy acts at {robot.fps:g} fps, and {source} was recorded at {dataset.fps:g}."
         )

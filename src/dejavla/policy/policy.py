@@ -20,9 +20,11 @@ from dejavla.policy.hardware import pick_device, pick_dtype
 from dejavla.policy.model import Model
 from dejavla.policy.opening import open_policy
 from dejavla.policy.predictor import LocalPredictor
+from dejavla.policy.reinjecting import Reinjector
 from dejavla.policy.run import Run, RunConfig
 from dejavla.policy.sampling import Query, Sampled, sample_together
 from dejavla.schema import Framing, Robot
+from dejavla.uaor.settings import Switches, UAORSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class Policy:
     dtype: torch.dtype
     # A server sets this, to answer the queries of several episodes together.
     pool: Callable[["Policy", Query], Sampled] | None = field(default=None, repr=False, kw_only=True)
+    uaor: Reinjector | None = field(default=None, repr=False, kw_only=True)
     chosen: str | None = field(default=None, kw_only=True)  # The robot that `for_robot` named.
 
     @property
@@ -155,14 +158,15 @@ class Policy:
         check_instruction(instruction)
         check_seed(seed)
         profile = self.profile(execute)
+        trigger = None if self.uaor is None else self.uaor.start(seed)
         predictor = LocalPredictor(
-            self.model, self.scaling, self.dtype, self._sample, instruction, seed, self._place
+            self.model, self.scaling, self.dtype, self._sample, instruction, seed, self._place, trigger
         )
         return (RealtimeController if realtime else Controller)(profile, predictor)
 
     def sample_together(self, queries: Sequence[Query]) -> list[Sampled]:
         """One pass of the model for several episodes' queries of one form."""
-        return sample_together(self.model, self.dtype, queries)
+        return sample_together(self.model, self.dtype, queries, self.uaor)
 
     def _sample(self, query: Query) -> Sampled:
         return self.sample_together([query])[0] if self.pool is None else self.pool(self, query)
@@ -172,6 +176,7 @@ def load(
     run: str | Path,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    uaor: Switches = None,
     *,
     robot: str | None = None,
     compile: bool = False,
@@ -180,9 +185,10 @@ def load(
     """Open a run or a LeRobot checkpoint, by folder or hub id. By default it runs in float32, on a GPU if
     there is one.
 
-    `robot` names one of a run's several robots.
+    `uaor` is True, or UAOR's settings. `robot` names one of a run's several robots.
     `compile` spends the first chunk on `torch.compile`. `options` say what a checkpoint does not record.
     """
+    switches = UAORSettings.of(uaor)
     saved, hardware, precision = (
         open_policy(run, options),
         pick_device(device),
@@ -195,7 +201,8 @@ def load(
         method.check(scaling)
     model.to(hardware).eval().requires_grad_(False)
     speed_up(model, compile=compile)
-    return Policy(saved.config, model, scaling, precision).for_robot(robot)
+    reinjector = None if switches is None else Reinjector.of_folder(saved.path, model, switches)
+    return Policy(saved.config, model, scaling, precision, uaor=reinjector).for_robot(robot)
 
 
 def restore(saved: Run | Checkpoint, dtype: torch.dtype = torch.float32) -> Model:

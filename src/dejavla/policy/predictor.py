@@ -22,6 +22,8 @@ from dejavla.policy.model import Model
 from dejavla.policy.sampling import Query, Sampled
 from dejavla.policy.seat import Seat
 from dejavla.schema import Floats
+from dejavla.uaor.settings import TRACE_KEY
+from dejavla.uaor.trigger import Trigger
 
 
 class LocalPredictor:
@@ -36,7 +38,9 @@ class LocalPredictor:
         instruction: str,
         seed: int,
         robot: int = 0,
+        trigger: Trigger | None = None,
     ) -> None:
+        self._trigger = trigger
         self._model, self._dtype, self._sample = model, dtype, sample
         self._seat = Seat(model.layout.fleet, robot, scaling)
         self._scaling = self._seat.scaling
@@ -70,9 +74,12 @@ class LocalPredictor:
             self._seat.mark(inputs),
             torch.cat([source, for_channels], dim=-1).to(device)[None],
             None if overlap is None else guide_towards(overlap, report.state, self._scaling, device),
+            None if self._trigger is None else self._trigger.draw(1, device),
         )
         scaled, notes = self._sample(query)
         check_actions(scaled)
+        if self._trigger is not None:
+            self._trigger.note([notes[TRACE_KEY]["entropy"]])
         actions, *channels = np.split(scaled, np.cumsum(model.widths)[:-1], axis=-1)
         chunks = self._scaling.restore_chunk(actions[..., : self._seat.robot.action_dim], report.state)
         limits = [recall.review(channel[0]) for recall, channel in zip(self._recalls, channels, strict=True)]

@@ -22,6 +22,7 @@ from dejavla.schema import Robot
 from dejavla.settings import Count, Settings, explain
 
 FORMAT_VERSION = 1
+CALIBRATION_FILE = "uaor.safetensors"  # Also in another program's checkpoint.
 
 
 class RunConfig(Settings):
@@ -85,6 +86,7 @@ class Run:
         self.weights = self.path / "model.safetensors"
         self.backbone_files = self.path / "backbone"  # Such as a tokenizer.
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.calibration = self.path / CALIBRATION_FILE
         self.metrics = self.path / "metrics.jsonl"
         self.exhibits = self.path / "exhibits.json"
         self.evaluations = self.path / "evaluations"

@@ -17,7 +17,9 @@ from dejavla.nn.trunk import KeyValues
 from dejavla.policy.guidance import Guide
 from dejavla.policy.hardware import computing_in
 from dejavla.policy.model import Model
+from dejavla.policy.reinjecting import Reinjector
 from dejavla.schema import Floats
+from dejavla.uaor.trigger import Draw
 
 
 class Query(NamedTuple):
@@ -27,6 +29,7 @@ class Query(NamedTuple):
     inputs: Inputs  # But for the text, which is padded for the whole batch.
     noise: Tensor  # [1, G, H, F]
     guide: Guide | None
+    draw: Draw | None = None  # If UAOR is on.
 
     @property
     def form(self) -> Hashable:
@@ -39,17 +42,22 @@ class Sampled(NamedTuple):
     notes: dict[str, Any]  # Plain values for the trace.
 
 
-def sample_together(model: Model, dtype: torch.dtype, queries: Sequence[Query]) -> list[Sampled]:
+def sample_together(
+    model: Model, dtype: torch.dtype, queries: Sequence[Query], uaor: Reinjector | None = None
+) -> list[Sampled]:
     """The queries must be of one form."""
     is_guided = queries[0].guide is not None
     # Guidance differentiates, which tensors made in inference mode do not allow. Joining copies them.
     with torch.inference_mode(not is_guided), torch.no_grad(), computing_in(dtype, model.device):
         parts = [query[1:] for query in queries]
-        inputs, noise, guide = _join(parts) if is_guided or len(parts) > 1 else parts[0]
+        inputs, noise, guide, draw = _join(parts) if is_guided or len(parts) > 1 else parts[0]
         instructions = [query.instruction for query in queries]
         text = model.prompt(instructions, inputs.state.cpu().numpy(), inputs.recalled)
-        chunks = model.sample(inputs._replace(text=text.to(noise.device)), noise, guide=guide).cpu().numpy()
-    return [Sampled(each, {}) for each in chunks]
+        inputs = inputs._replace(text=text.to(noise.device))
+        if uaor is None:
+            return [Sampled(each, {}) for each in model.sample(inputs, noise, guide=guide).cpu().numpy()]
+        chunks, trace = uaor.sample(inputs, noise, draw, guide)
+        return list(map(Sampled, chunks.cpu().numpy(), uaor.notes(trace)))
 
 
 def _form(value: Any) -> Hashable:

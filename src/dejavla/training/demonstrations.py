@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 
 import numpy as np
 
 from dejavla.backbones import Layout
 from dejavla.backbones.scaling import Scaling
 from dejavla.data import cache_folder, cache_frames, idle_starts
+from dejavla.data.features import cache_features
 from dejavla.methods.corpus import Corpus, Part, Rows
 from dejavla.methods.footage import Footage
 from dejavla.schema import Episode, Picture, Robot
@@ -55,7 +57,7 @@ def make_corpus(
             skipped += _idle_steps(own, shown.robot, frames) if trim_idle else [0] * len(own)
             episodes, readers[number] = episodes + own, frames
         ends.append(sum(map(len, episodes)))
-    return Corpus(
+    corpus = Corpus(
         episodes,
         layout,
         scaling,
@@ -65,6 +67,8 @@ def make_corpus(
         scratch=cache_folder(),
         parts=parts,
     )
+    corpus.feature_cache = partial(cache_features, corpus.lengths.tolist(), corpus.frames)
+    return corpus
 
 
 def _in_slots(readers: dict[int, Frames], ends: Sequence[int], layout: Layout) -> Frames:

@@ -16,10 +16,10 @@ from dejavla.training.settings import TrainSettings
 _SHARE = 1 / 3  # Of the time that a run has left, for one encoder.
 
 
-def open_feature_caches(
+def limit_feature_caches(
     trained: Corpus, held_out: Corpus | None, settings: TrainSettings, clock: Callable[[], float]
 ) -> None:
-    """Let the backbone and the methods cache features. `clock` gives the run's seconds so far."""
+    """Keep encoding in proportion to the run's length. `clock` gives the run's seconds so far."""
     corpora = list(filter(None, (trained, held_out)))
 
     def cache(corpus: Corpus, encode: Callable) -> tuple[Rows, Callable]:

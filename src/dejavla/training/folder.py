@@ -67,7 +67,7 @@ def _remove_leftovers(run: Run) -> None:
 def clear(run: Run) -> None:
     """Remove what a run writes, and nothing that the user put beside it."""
     remove_checkpoint(run)
-    for file in (run.weights, run.statistics, run.metrics, run.exhibits, run.report):
+    for file in (run.weights, run.calibration, run.statistics, run.metrics, run.exhibits, run.report):
         file.unlink(missing_ok=True)
     for record in run.evaluations.glob("*.json"):
         if is_evaluation(record):

@@ -27,8 +27,10 @@ from dejavla.policy.origin import Origin
 from dejavla.policy.policy import restore
 from dejavla.policy.run import RunConfig
 from dejavla.training import folder
+from dejavla.training.calibrating import calibrate_on
 from dejavla.training.corpora import announce, configure, make_corpora, same_data
 from dejavla.training.demonstrations import make_footage
+from dejavla.training.features import limit_feature_caches
 from dejavla.training.loop import Trainer
 from dejavla.training.memory import explaining_memory
 from dejavla.training.parts import choose_weights
@@ -39,6 +41,8 @@ from dejavla.training.sources import Mixture, open_mixture
 from dejavla.training.stages import default_steps, make_stages, seconds_per_update
 from dejavla.training.team import Team
 from dejavla.training.tracking import require_trackers
+
+_CALIBRATION_SECONDS = 30  # For each of its passes.
 
 
 def train(
@@ -93,7 +97,7 @@ def train(
             if run.weights.exists():
                 say(f"{run.path} has finished training.")
             else:
-                _fit(run, model, stages, trained, chosen, pieces[0], team)
+                _fit(run, model, stages, trained, held_out, chosen, pieces[0], team)
         del model, stages  # The policy is about to be loaded afresh.
         gc.collect()
         if team.leads:
@@ -134,12 +138,14 @@ def _fit(
     model: Model,
     stages: Sequence[Stage],
     corpus: Corpus,
+    held_out: Corpus | None,
     settings: TrainSettings,
     piece: Piece,
     team: Team,
 ) -> None:
     dtype = fastest_dtype(team.device) if settings.dtype == "auto" else pick_dtype(settings.dtype)
     trainer = Trainer(run, model, settings, dtype, team)
+    limit_feature_caches(corpus, held_out, settings, trainer.clock)
     where = team.device if team.size == 1 else f"{team.size} {team.device.type} processes"
     work = f"Training {settings.method} on {where} in {str(dtype).removeprefix('torch.')}"
     steps = settings.steps
@@ -185,6 +191,8 @@ def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.d
         exhibits = [item for method in model.methods for item in method.exhibits(shown, trained, look)]
     origin = "Held-out data." if held_out else "Training data: nothing was held out."
     save_exhibits(run, [replace(exhibit, caption=f"{exhibit.caption} {origin}") for exhibit in exhibits])
+    if policy:
+        calibrate_on(model, run.path, trained, held_out, seconds=_CALIBRATION_SECONDS)
     if policy and held_out:
         _score(run, policy, held_out)
     say(f"Report: {report(run.path)}")

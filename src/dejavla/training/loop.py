@@ -207,9 +207,13 @@ class Trainer:
         with torch.no_grad(), computing_in(self._dtype, self._team.device):
             yield
 
+    def clock(self) -> float:
+        """The run's seconds so far, in this process."""
+        return time.monotonic() - self._started
+
     def _tick(self) -> float:
         """Agree on the time, and on whether to stop, so that all processes decide alike."""
-        seconds, stopping = self._team.largest(time.monotonic() - self._started, self._asked_to_stop.is_set())
+        seconds, stopping = self._team.largest(self.clock(), self._asked_to_stop.is_set())
         self._position.seconds, self._stopping = seconds, bool(stopping)
         return seconds
 

@@ -37,7 +37,7 @@ class Sampler:
 
     def _sample(self, corpus: Corpus, rows: Rows, recalled: dict[str, Any]) -> Sample:
         states = corpus.folded_states(rows)
-        instructions = [self._model.layout.instructions[task] for task in corpus.tasks[corpus.episode[rows]]]
+        instructions = [corpus.layout.instructions[task] for task in corpus.tasks[corpus.episode[rows]]]
         text = self._model.prompt(instructions, states, recalled)
         inputs = Inputs(torch.from_numpy(corpus.frames(rows)), torch.from_numpy(states), text, recalled)
         inputs = inputs.of_robots(corpus.layout.fleet, corpus.robots_at(rows))

@@ -16,7 +16,7 @@ from dejavla.methods.base import Figures, Sample, Stage
 from dejavla.methods.corpus import Corpus
 from dejavla.policy.hardware import computing_in
 from dejavla.policy.model import Model
-from dejavla.training.features import cache_backbone, caches_backbone, open_feature_caches, with_features
+from dejavla.training.features import cache_backbone, caches_backbone, with_features
 from dejavla.training.pieces import Piece, Split
 from dejavla.training.samples import Sampler, rows_of_update
 from dejavla.training.settings import TrainSettings
@@ -32,8 +32,6 @@ _TARGET_SHARE = 0.15
 def make_stages(
     model: Model, trained: Corpus, held_out: Corpus | None, settings: TrainSettings, pieces: Sequence[Piece]
 ) -> list[Stage]:
-    began = time.monotonic()
-    open_feature_caches(trained, held_out, settings, lambda: time.monotonic() - began)
     early = [_scored(stage, held_out) for method in model.methods for stage in method.stages(trained)]
     early_share = sum(stage.share for stage in early)
     if early_share > _LARGEST_EARLY_SHARE:

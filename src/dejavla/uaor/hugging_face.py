@@ -136,7 +136,7 @@ class Attachment:
             self._call.reinjection = None if self._decoder.training else self._begin(args[0].detach())
         elif self._call.reinjection is not None:
             with torch.no_grad():
-                self._call.reinjection.read(depth - 1, args[0])
+                self._call.reinjection.after_layer(depth - 1, args[0])
 
     def _keep_inputs(self, module: nn.Module, args: tuple[Tensor, ...]) -> None:
         if self._call.reinjection is not None:
@@ -146,7 +146,7 @@ class Attachment:
         call = self._call
         if call.reinjection is None:
             return outputs
-        outputs = call.reinjection.write(depth, call.inputs, outputs)
+        outputs = call.reinjection.feed_forward(depth, call.inputs, outputs)
         if depth == self.layers[-1] + 1:
             self.trace = Trace(*(part.detach() for part in call.reinjection.trace))
             call.reinjection, call.inputs = None, torch.empty(0)

@@ -22,7 +22,7 @@ def entropy(logits: Tensor) -> Tensor:
     return (nats / math.log(logits.shape[-1])).clamp(max=1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class VocabularyLens:
     """A language model's own final norm and output head. Only the likeliest words count."""
 
@@ -45,7 +45,7 @@ class VocabularyLens:
         return entropy(self.logits(rows))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BinLens:
     """For a backbone without a vocabulary: a linear head that puts each dimension of an action in a bin."""
 

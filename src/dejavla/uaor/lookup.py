@@ -36,7 +36,7 @@ def last_row(flags: Tensor) -> Tensor:
 
 class Lookup:
     def __init__(self, settings: UAORSettings, tokens: Tensor, roles: Roles, foreign: Tensor | None) -> None:
-        """`tokens` [B, T, W] enter the first layer. The controls look `foreign` rows [any, W] up instead."""
+        """`tokens` [B, T, W] enter the first layer. The controls look `foreign` [B, any, W] up instead."""
         self._retrieval = settings.retrieval
         tokens = tokens.float()
         observation = roles.pictures | roles.state if settings.use_state else roles.pictures
@@ -49,7 +49,7 @@ class Lookup:
 
         rows = tokens
         if foreign is not None:
-            rows = foreign.float()[(kept[..., 0].cumsum(dim=1) - 1) % len(foreign)]
+            rows = foreign.float().take_along_dim((kept.cumsum(dim=1) - 1) % foreign.shape[1], dim=1)
         if settings.content == "gaussian":
             rows = nn.functional.normalize(rows, dim=-1) * tokens.norm(dim=-1, keepdim=True)
         rows = torch.where(kept, rows, 0)

@@ -23,7 +23,7 @@ class Trace(NamedTuple):
 
 
 class Reinjection:
-    """Call `read` after each layer, and `write` in each layer's feed-forward step."""
+    """A tap on the trunk, which holds the state of one call."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Reinjection:
         self._fired: list[Tensor] = []
         self._changes: list[Tensor] = []
 
-    def read(self, depth: int, hidden: Tensor) -> None:
+    def after_layer(self, depth: int, hidden: Tensor) -> None:
         """Measure the output [B, T, W] of layer `depth`, and decide what the next layer gets."""
         if depth not in self._window:
             return
@@ -67,7 +67,7 @@ class Reinjection:
             shares = shares * entropy[:, None].expand_as(shares).scatter(1, self._read, each)
         self._shares[depth + 1] = shares
 
-    def write(self, depth: int, inputs: Tensor, outputs: Tensor) -> Tensor:
+    def feed_forward(self, depth: int, inputs: Tensor, outputs: Tensor, /) -> Tensor:
         """What layer `depth` adds to its rows, given its feed-forward input and output, [B, T, W] each."""
         if depth not in self._shares:
             return outputs

@@ -1,6 +1,7 @@
 """UAOR's switches."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +11,7 @@ from dejavla.settings import Count, Settings, Weight
 Share = Annotated[float, Field(ge=0, le=1)]
 Layer = Annotated[int, Field(ge=0)]
 
+TRACE_KEY = "uaor"  # In a controller's trace.
 AWARE = {"trigger": "soft", "depth": "ramp", "select": "instruction", "write": "read_rows"}
 
 
@@ -65,6 +67,24 @@ class UAORSettings(Settings):
             raise ValueError("random_rates is for the random trigger. Choose that, or leave them out.")
         return self
 
+    @classmethod
+    def of(cls, given: "Switches") -> "UAORSettings | None":
+        """None if UAOR is off."""
+        if isinstance(given, Mapping):
+            return cls.parse(given)
+        if isinstance(given, UAORSettings):
+            return given
+        if given not in (None, False, True):
+            raise UserError(
+                f"uaor is {given!r}; it must be True, False or settings such as {{'alpha': 0.1}}."
+            )
+        return cls() if given else None
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        """Those that differ from the defaults, as plain values."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
     def window(self, deepest: int) -> range:
         """The layers to read, where `deepest` is the last one whose firing can matter."""
         last = deepest if self.last_layer is None else self.last_layer
@@ -77,3 +97,6 @@ class UAORSettings(Settings):
         if self.random_rates is not None and len(self.random_rates) != len(window):
             raise UserError(f"random_rates has {len(self.random_rates)} rates for {len(window)} read layers.")
         return window
+
+
+Switches = bool | Mapping[str, Any] | UAORSettings | None

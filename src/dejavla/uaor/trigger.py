@@ -28,7 +28,7 @@ class Draw(NamedTuple):
     """All that a pass needs besides the model's inputs."""
 
     thresholds: Tensor  # [B, R]. Every trigger is one: always is minus infinity, and off is infinity.
-    foreign: Tensor | None  # [rows, W], looked up by the controls in place of the observation.
+    foreign: Tensor | None  # [B, rows, W], looked up by the controls in place of the observation.
 
 
 def thresholds_for(settings: UAORSettings, entropies: Tensor) -> Tensor:
@@ -64,13 +64,14 @@ class Trigger:
     def draw(self, batch: int, device: torch.device) -> Draw:
         if self._foreign is not None:
             self._foreign = self._foreign.to(device)
+        foreign = None if self._foreign is None else self._foreign.expand(batch, -1, -1)
         shape = (batch, self._entropies.shape[1])
-        return Draw(self._thresholds(shape).expand(shape).contiguous().to(device), self._foreign)
+        return Draw(self._thresholds(shape).expand(shape).contiguous().to(device), foreign)
 
-    def note(self, entropies: Tensor) -> None:
+    def note(self, entropies: Tensor | list[list[float]]) -> None:
         """Learn of a pass's entropies [B, R]."""
         if self._running:
-            self._entropies = torch.cat([self._entropies, entropies.cpu()])[-_REMEMBERED:]
+            self._entropies = torch.cat([self._entropies, torch.as_tensor(entropies).cpu()])[-_REMEMBERED:]
             if len(self._entropies) >= self._settings.warm_up:
                 self._limits = thresholds_for(self._settings, self._entropies)
 

@@ -48,6 +48,11 @@ class WordHead(nn.Module):
         self.scores = nn.Linear(*words.weight.shape[::-1], bias=False) if architecture.own_head else None
         self._words = (words,)  # In a tuple, so that the table is saved only once.
 
+    @property
+    def table(self) -> Tensor:
+        """[words, W]."""
+        return (self.scores or self._words[0]).weight
+
     def forward(self, hidden: Tensor) -> Tensor:
         normed = self.norm(hidden.float())
         if self.scores is None:

@@ -11,6 +11,7 @@ from dejavla.evaluation.html.charts import Axis, Chart
 from dejavla.evaluation.html.records import Rollout, Simulated
 from dejavla.evaluation.html.wording import value_text
 from dejavla.files import PNG_ADDRESS
+from dejavla.uaor.settings import TRACE_KEY
 
 VIDEO_BYTES = 8_000_000  # For the whole page, which should still go by mail.
 
@@ -75,7 +76,7 @@ def _strips(trace: Sequence[Mapping[str, Any]]) -> dict[str, dict[int, str]]:
 def _signals(trace: Sequence[Mapping[str, Any]], steps: int) -> list[Signal]:
     ends = [*(note["step"] for note in trace), steps][1:]
     signals = []
-    for name in dict.fromkeys(name for note in trace for name in note if name != "step"):
+    for name in dict.fromkeys(name for note in trace for name in note if name not in ("step", TRACE_KEY)):
         # A note holds until the next one, so the line is a staircase.
         points = [
             (step, note[name])

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dejavla.evaluation.html import wording
 from dejavla.evaluation.html.curves import lanes, training_curves
+from dejavla.evaluation.html.entropy import entropy_map
 from dejavla.evaluation.html.films import choose_films
 from dejavla.evaluation.html.records import read_records
 from dejavla.files import write_text
@@ -25,6 +26,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     function.__name__: function
     for function in (
+        entropy_map,
         lanes,
         wording.counted,
         wording.error_rows,

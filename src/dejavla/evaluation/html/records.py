@@ -9,7 +9,9 @@ from pydantic import ConfigDict, Field, FiniteFloat, TypeAdapter, ValidationErro
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from dejavla.console import say
+from dejavla.errors import UserError
 from dejavla.policy import Run
+from dejavla.policy.calibration import Calibration
 
 Value = TypeVar("Value")
 
@@ -50,11 +52,20 @@ class TaskRate(Rate):
     failures: dict[str, int]
 
 
+class Readings(TypedDict):
+    """UAOR's, of one chunk."""
+
+    layers: list[int]
+    entropy: list[FiniteFloat]
+    fired: list[bool]
+
+
 @with_config(ConfigDict(extra="allow"))
 class Note(TypedDict):
     """What a controller told of one chunk. Its other keys are the methods' own."""
 
     step: int
+    uaor: NotRequired[Readings]
 
 
 class Rollout(TypedDict):
@@ -66,6 +77,36 @@ class Rollout(TypedDict):
     video: Annotated[str, Field(pattern=r"^[^/\\]+\.mp4$")]  # A file beside the evaluation.
     seconds_per_step: float
     trace: list[Note]
+
+
+class Reinjected(TypedDict):
+    settings: dict[str, Any]
+    rates: NotRequired[list[float]]
+    failure_auroc: NotRequired[float | None]
+
+
+class Entropies(TypedDict):
+    episode: int
+    instruction: str
+    steps: int
+    trace: Annotated[list[Note], Field(min_length=1)]
+
+
+class Findings(TypedDict):
+    """Of UAOR's calibration. Each list has an entry for each of the layers."""
+
+    observations: int
+    held_out: bool
+    surprise: float | None
+    surprise_of_frequencies: float | None
+    error_correlation: float | None
+    layers: list[int]
+    entropy: list[float]
+    thresholds: list[float]
+    rates: list[float]
+    change: list[float]
+    alignment: list[float]
+    timeline: Entropies
 
 
 class Simulated(Rate):
@@ -80,6 +121,7 @@ class Simulated(Rate):
     groups: NotRequired[dict[str, Rate]]
     group_mean: NotRequired[float]
     rollouts: list[Rollout]
+    uaor: NotRequired[Reinjected]
 
 
 class Offline(TypedDict):
@@ -96,9 +138,11 @@ class Offline(TypedDict):
     moments: int
     horizon: int
     samples: int
+    uaor: NotRequired[Reinjected]
 
 
 _LOG = TypeAdapter(Log)
+_FINDINGS = TypeAdapter(Findings)
 _EXHIBITS = TypeAdapter(list[Gallery | Timeline])
 _EVALUATION: TypeAdapter[Simulated | Offline] = TypeAdapter(Simulated | Offline)
 
@@ -109,6 +153,7 @@ class Records:
     exhibits: list[Gallery | Timeline]
     simulated: list[Simulated]  # Those of most episodes first, then the newest.
     offline: list[Offline]
+    calibration: Findings | None
     unreadable: list[str]  # Files, relative to the run.
 
 
@@ -120,13 +165,16 @@ def read_records(run: Run) -> Records:
             return None
         try:
             return parse(path.read_bytes())
-        except (OSError, ValidationError):
+        except (OSError, ValidationError, UserError):
             say(f"The report leaves out {path}, which is damaged or cannot be read.")
             unreadable.append(path.relative_to(run.path).as_posix())
             return None
 
     logs = read(run.metrics, lambda text: list(map(_LOG.validate_json, text.splitlines())))
     exhibits = read(run.exhibits, _EXHIBITS.validate_json)
+    calibration = read(
+        run.calibration, lambda _: _FINDINGS.validate_python(Calibration.findings_in(run.path))
+    )
     # Hidden files are the drafts of writers at work.
     found = (read(path, _EVALUATION.validate_json) for path in sorted(run.evaluations.glob("[!.]*.json")))
     evaluations = sorted(filter(None, found), key=lambda each: (each["episodes"], each["date"]), reverse=True)
@@ -135,5 +183,6 @@ def read_records(run: Run) -> Records:
         exhibits=exhibits or [],
         simulated=[each for each in evaluations if each["kind"] == "env"],
         offline=[each for each in evaluations if each["kind"] == "data"],
+        calibration=calibration,
         unreadable=unreadable,
     )
