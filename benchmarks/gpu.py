@@ -34,6 +34,7 @@ from dejavla.policy import Policy
 from dejavla.policy.graphs import speed_up
 from dejavla.policy.hardware import computing_in, pick_device
 from dejavla.policy.model import Model
+from dejavla.policy.reinjecting import Reinjector
 from dejavla.policy.run import RunConfig
 from dejavla.schema import ActionDimension, Recording, Robot
 from dejavla.training import TrainSettings
@@ -44,6 +45,7 @@ from dejavla.training.placing import place
 from dejavla.training.samples import Sampler
 from dejavla.training.stages import make_stages
 from dejavla.training.team import Team
+from dejavla.uaor import UAORSettings
 
 TASK = "put the red mug on the left plate and close the drawer"
 ROBOT = Robot(
@@ -63,6 +65,8 @@ def make(options: argparse.Namespace, backbone: str, method: str, dtype: torch.d
     if options.shrunken:
         sizes = sizes.parse(sizes.model_dump() | SMALL | {"vocabulary": 64, "tower": SMALL_TOWER})
         changes |= {"batch_size": 2}
+    if method == "unimpa":  # V-JEPA 2 would need a network, and runs only before the timed work.
+        changes |= {"unimpa": {"target_encoder": "own"}}
     side = sizes.tower.resolution
     settings = TrainSettings.parse({"backbone": backbone, "method": method, "image_size": side, **changes})
     random, frames = np.random.default_rng(0), 100
@@ -152,14 +156,16 @@ def timed(options: argparse.Namespace, work: Callable[[], object], warm_up: int,
     }
 
 
-def chunk(backbone: str, method: str, way: str, options: argparse.Namespace) -> dict:
+def chunk(backbone: str, method: str, way: str, options: argparse.Namespace, uaor: bool = False) -> dict:
     policy, _, corpus = make(options, backbone, method, BF16)
     policy.model.requires_grad_(False)
     episode = corpus.episodes[0]
 
-    def player() -> Callable[[], np.ndarray]:
+    def player(uaor: bool = uaor) -> Callable[[], np.ndarray]:
         """Each call predicts a chunk for another observation, a whole chunk later."""
-        controller, calls = policy.start(TASK), iter(range(10**6))
+        # On a GPU a layer costs the same whether or not it fires.
+        reinjector = Reinjector(policy.model, UAORSettings(trigger="always"), None) if uaor else None
+        controller, calls = replace(policy, uaor=reinjector).start(TASK), iter(range(10**6))
 
         def predict() -> np.ndarray:
             call = next(calls)
@@ -174,6 +180,12 @@ def chunk(backbone: str, method: str, way: str, options: argparse.Namespace) -> 
     if way != "eager":
         speed_up(policy.model, compile=way == "compiled")
     figures, again = timed(options, player(), 3, 10 if way == "eager" else 50), player()
+    if uaor:
+        plain = timed(options, player(uaor=False), 3, 50)["median_ms"]
+        figures |= {
+            "median_ms_without_uaor": plain,
+            "share_added": round(figures["median_ms"] / plain - 1, 3),
+        }
     return figures | {
         "difference_from_eager": round(float(np.mean([np.abs(again() - each) for each in expected])), 5),
         "deviation_of_actions": round(float(np.std(expected)), 3),
@@ -241,6 +253,8 @@ ROWS = {
     "pi05-eager": partial(chunk, "pi05", "flow", "eager"),
     "smolvla-graphed": partial(chunk, "smolvla", "flow", "graphed"),
     "pi05-unimpa-graphed": partial(chunk, "pi05", "unimpa", "graphed"),
+    "smolvla-uaor-graphed": partial(chunk, "smolvla", "flow", "graphed", uaor=True),
+    "pi05-uaor-graphed": partial(chunk, "pi05", "flow", "graphed", uaor=True),
     "pi05-train": partial(training, "flow", {}),
     "pi05-unimpa-train": partial(training, "unimpa", {}),
     "pi05-compiled": partial(chunk, "pi05", "flow", "compiled"),

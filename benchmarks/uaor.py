@@ -36,7 +36,7 @@ MOST_TASKS = 4
 
 def success(work: Path = WORK, quick: bool = False, seed: int = 0) -> None:
     """A briefly trained policy, on the tasks that it solves only sometimes, where a change can show."""
-    steps, tries, pairs = (500, 5, 96) if quick else (1500, 20, 1300)
+    steps, tries, pairs = (400, 4, 60) if quick else (1500, 20, 1300)
     data, run = work / "mt10", work / f"run-uaor-{steps}"
 
     def trial() -> dict:
@@ -44,6 +44,7 @@ def success(work: Path = WORK, quick: bool = False, seed: int = 0) -> None:
             subprocess.run([*COMMAND, "collect", SUITE, "--out", data, "--episodes", "50"], check=True)
         # Six layers leave four readings that can matter.
         training = train(data, run, "--method", "flow", "--tiny.layers", "6", "--steps", str(steps))
+        dejavla.calibrate(run, data)  # On a busy machine, training's own calibration is cut short.
         tried = dejavla.evaluate(run, env=SUITE, episodes=tries, seed=TUNING_SEED, videos=0)["tasks"]
         rates = {task: score["success"] for task, score in tried.items()}
         unsure = sorted(

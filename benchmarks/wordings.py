@@ -22,7 +22,7 @@ PAIRS = ("faucet", "window", "drawer", "door")
 def trial(work: Path, quick: bool, backbone: str, seed: int) -> dict:
     pairs = PAIRS[:2] if quick else PAIRS
     suite = ",".join(f"metaworld-mt50/{thing}-{way}" for thing in pairs for way in ("open", "close"))
-    demonstrations, steps, episodes, limit = (24, 800, 24, 120) if quick else (48, 6000, 120, 200)
+    demonstrations, steps, episodes, limit = (24, 800, 18, 120) if quick else (48, 6000, 120, 200)
     data, run = work / f"wordings-{len(pairs)}-pairs", work / f"run-wordings-{len(pairs)}-pairs-{backbone}"
     if not data.exists():
         collecting = ["--out", data, "--episodes", str(demonstrations), "--options", "wording", "varied"]
