@@ -12,7 +12,7 @@ from synthetic import DOT_ROBOT, dot_recording, random_recording, robot_for
 
 import dejavla
 from dejavla import UserError
-from dejavla.data import Selection, inspect, open_dataset, open_selected, require_sound, write_dataset
+from dejavla.data import Selection, inspect, open_dataset, open_datasets, require_sound, write_dataset
 from dejavla.data.selection import spans
 from dejavla.schema import Segment
 
@@ -143,7 +143,21 @@ def test_cameras_are_chosen_and_swapped_by_name(tmp_path):
 
 def test_an_entry_may_be_meant_for_one_of_several_datasets(v2, v3):
     selection, sources = Selection.parse({"skip_episodes": ["0", "2-3@v3"]}), [v2.path, v3.path]
-    assert [open_selected(it, selection, sources).indices for it in sources] == [[1, 2, 3], [1]]
+    assert [it.indices for it in open_datasets(sources, selection)] == [[1, 2, 3], [1]]
+
+
+def test_a_camera_need_only_be_in_one_of_several_datasets(tmp_path, v3):
+    episode = random_recording(cameras=("front", "wrist"))
+    write_dataset(tmp_path / "other", [episode], robot_for(episode))
+
+    def cameras(**selection):
+        return [it.cameras for it in open_datasets([v3.path, tmp_path / "other"], Selection.parse(selection))]
+
+    assert cameras(cameras=["top", "wrist"]) == [("top",), ("wrist",)]
+    assert cameras(cameras="top", rename_cameras={"front": "top"}) == [("top",), ("top",)]
+    for mistake in ({"skip_cameras": "side"}, {"cameras": "wrist"}):
+        with pytest.raises(UserError, match="v3 has no camera"):
+            cameras(**mistake)
 
 
 @pytest.mark.parametrize(

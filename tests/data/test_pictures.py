@@ -73,6 +73,11 @@ def test_an_episode_past_the_end_of_its_video(v3):
     assert_named_early(v3, "is too short")
 
 
+def test_spans_that_lost_their_offsets_in_a_merge(v3):
+    v3.set_spans([0, 0, 0, 0], [1, 2.1, 3.3, 4.6])
+    assert_named_early(v3, "is said to hold the episode from 0.00 s")
+
+
 def test_a_short_video(v2):
     v2.write_video(v2.video, numbered_pictures(8))
     assert_named_early(v2, "is too short")

@@ -8,7 +8,7 @@ from dejavla.data.idle import idle_starts, idle_steps
 from dejavla.data.inspection import inspect
 from dejavla.data.kinds import infer_robot
 from dejavla.data.lerobot.writer import write_dataset
-from dejavla.data.opening import open_dataset, open_selected
+from dejavla.data.opening import open_dataset, open_datasets, open_selected
 from dejavla.data.packs import cache_folder
 from dejavla.data.pictures import resize
 from dejavla.data.selection import Selection
@@ -27,6 +27,7 @@ __all__ = [
     "infer_robot",
     "inspect",
     "open_dataset",
+    "open_datasets",
     "open_selected",
     "require_sound",
     "resize",

@@ -38,7 +38,7 @@ def convert(
             f"Writing {out} would change {source}, which is being read. Choose a folder outside it."
         )
     chosen = Selection.parse(selection)
-    dataset = open_selected(source, chosen.model_copy(update={"trim_idle": False}), [source])
+    dataset = open_selected(source, chosen.changed(trim_idle=False), [source])
     if not dataset.action_names:
         raise UserError(f"{source} has no actions, which LeRobot's format needs. Train on it as it is.")
     robot = require_sound(dataset)

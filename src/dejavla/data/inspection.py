@@ -23,7 +23,7 @@ def inspect(
     picture, and not just a sample.
     """
     chosen = Selection.parse(selection)
-    dataset, lost = _open_what_is_left(source, chosen.model_copy(update={"trim_idle": False}))
+    dataset, lost = _open_what_is_left(source, chosen.changed(trim_idle=False))
     diagnosis = examine(dataset, thorough=thorough)
     if chosen.trim_idle and not diagnosis.faults:
         diagnosis = examine(trimmed(dataset), thorough=thorough)
@@ -62,7 +62,7 @@ def _open_what_is_left(source: str | Path, selection: Selection) -> tuple[Datase
         except LostEpisodes as error:
             lost.append(Finding(str(error), error.episodes))
             skipped = (*selection.skip_episodes, *spans(error.episodes))
-            selection = Selection.parse(selection.model_dump() | {"skip_episodes": skipped})
+            selection = selection.changed(skip_episodes=skipped)
         except UserError as error:
             if lost:
                 raise UserError(lost[0].text) from error

@@ -11,7 +11,7 @@ from dejavla.data.dataset import Dataset
 from dejavla.data.editing import edited
 from dejavla.data.lerobot.info import INFO_FILE
 from dejavla.data.lerobot.reader import read_lerobot
-from dejavla.data.selection import Selection
+from dejavla.data.selection import Selection, UnknownCamera
 from dejavla.errors import UserError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -31,6 +31,27 @@ def open_selected(source: str | Path, selection: Selection, among: Sequence[str 
     """Open one of several sources, to which the selection's entries may refer by name."""
     selection = selection.for_source(source, among)
     return edited(_read(_locate(source).resolve(), str(source), selection), selection)
+
+
+def open_datasets(sources: Sequence[str | Path], selection: Selection) -> list[Dataset]:
+    """A camera that the selection names need only be in one of them."""
+    datasets, lacking = [], list[dict[str, UnknownCamera]]()
+    for source in sources:
+        own, errors = selection.for_source(source, sources), dict[str, UnknownCamera]()
+        named_cameras = bool(own.cameras)
+        while True:
+            try:
+                datasets.append(open_selected(source, own, sources))
+                break
+            except UnknownCamera as error:
+                own, errors[error.camera] = own.without_camera(error.camera), error
+        if named_cameras and not own.cameras and datasets[-1].action_names:
+            raise list(errors.values())[-1]
+        lacking.append(errors)
+    for camera, unknown in lacking[0].items() if lacking else ():
+        if all(camera in errors for errors in lacking):
+            raise unknown
+    return datasets
 
 
 def _locate(source: str | Path) -> Path:

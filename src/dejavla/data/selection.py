@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
@@ -17,6 +17,15 @@ from dejavla.settings import Settings
 ALL = "all"
 _LISTS = ("only_episodes", "skip_episodes", "cameras", "skip_cameras", "state", "action")
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
+
+
+class UnknownCamera(UserError):
+    def __init__(self, source: str, camera: str, known: Sequence[str]) -> None:
+        super().__init__(
+            f"{source} has no camera {camera!r}. Its cameras: {', '.join(known) or 'none'}. "
+            "Choose among those, or give one another name with --rename-cameras OLD NEW."
+        )
+        self.camera = camera
 
 
 class Selection(Settings):
@@ -53,7 +62,7 @@ class Selection(Settings):
         entries = [value] if isinstance(value, str | int) else value
         return tuple(map(str, entries)) if isinstance(entries, Iterable) else value
 
-    def for_source(self, source: str | Path, among: Sequence[str | Path]) -> Self:
+    def for_source(self, source: str | Path, among: Sequence[str | Path]) -> "Selection":
         """Without the entries that are meant for other datasets."""
 
         def meant(entry: str) -> str | None:
@@ -64,9 +73,22 @@ class Selection(Settings):
             return entry if not at else value if name in _names(source) else None
 
         changes: dict[str, Any] = {it: tuple(filter(None, map(meant, getattr(self, it)))) for it in _LISTS}
-        for pairs in ("rename_cameras", "action_kinds"):
-            changes[pairs] = {key: to for old, to in getattr(self, pairs).items() if (key := meant(old))}
-        return self.parse(self.model_dump() | changes)
+        changes["rename_cameras"] = {
+            key: new for old, new in self.rename_cameras.items() if (key := meant(old))
+        }
+        return self.changed(**changes)
+
+    def without_camera(self, camera: str) -> "Selection":
+        """As if a camera that some dataset lacks had never been named."""
+        if camera in self.rename_cameras:
+            renames = {old: new for old, new in self.rename_cameras.items() if old != camera}
+            return self.changed(rename_cameras=renames)
+        lists = {name: getattr(self, name) for name in ("cameras", "skip_cameras")}
+        return self.changed(**{name: [it for it in names if it != camera] for name, names in lists.items()})
+
+    def changed(self, **changes: Any) -> "Selection":
+        """Only the selection, also of settings that extend it."""
+        return Selection.parse(self.model_dump(include=set(Selection.model_fields)) | changes)
 
     def keeps(self, episode: int) -> bool:
         only, skipped = self._ranges
@@ -90,10 +112,7 @@ class Selection(Settings):
         wanted = [old_names.get(name, name) for name in self.cameras]
         skipped = [old_names.get(name, name) for name in self.skip_cameras if name != ALL]
         if unknown := [name for name in (*self.rename_cameras, *wanted, *skipped) if name not in known]:
-            raise UserError(
-                f"{source} has no camera {unknown[0]!r}. Its cameras: {', '.join(known) or 'none'}. "
-                "Choose among those, or give one another name with --rename-cameras OLD NEW."
-            )
+            raise UnknownCamera(source, unknown[0], known)
         kept = [] if ALL in self.skip_cameras else [it for it in wanted or usual if it not in skipped]
         picked = {self.rename_cameras.get(name, name): name for name in kept}
         if len(picked) < len(set(kept)):

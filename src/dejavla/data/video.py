@@ -11,6 +11,7 @@ from dejavla.data.mp4 import indexed_seconds
 
 # Recorders often lose the last frame. A video that falls further short than this is cut or misplaced.
 MAX_SHORTFALL_FRAMES = 1.5
+MAX_SURPLUS = 1.25  # How many times as long as its rows an episode's span of a shared file may be.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,6 +47,11 @@ class VideoClip(StreamedClip):
                 f"is too short: it has {len(span)} frames for the episode's {len(wanted)} rows, which run "
                 f"from {wanted.min():.2f} s to {wanted.max():.2f} s of a video that lasts "
                 f"{timeline.seconds[-1] + timeline.period:.2f} s"
+            )
+        if self.stop < np.inf and held[-1] - held[0] > MAX_SURPLUS * np.ptp(wanted) + 2 * slack:
+            raise ClipFault(
+                f"is said to hold the episode from {self.start:.2f} s to {self.stop:.2f} s, but its rows last "
+                f"{np.ptp(wanted):.2f} s, so its frames cannot be told from its neighbours'"
             )
         return span.start + np.searchsorted((held[:-1] + held[1:]) / 2, wanted)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from io import BytesIO
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +72,8 @@ class Store:
         with reading(self.path / name), _reporting_damage():
             self._check_codecs(self.root + name)
             with open_array(self.path, self.root + name) as array:
-                if np.prod(array.chunks, dtype=float) > MAX_NUMBERS or 0 in array.chunks:
-                    raise ValueError(f"it declares chunks of the shape {array.chunks}")
+                if max(prod(array.chunks), prod(array.shape[1:])) > MAX_NUMBERS or 0 in array.chunks:
+                    raise ValueError(f"it declares the shape {array.shape}, in chunks of {array.chunks}")
                 yield array
 
     def chunks(self, name: str, array: Any, rows: range) -> list[tuple[int, int] | None]:
@@ -80,8 +81,9 @@ class Store:
         size = array.shards or array.chunks
         counts = [-(-length // side) for length, side in zip(array.shape[1:], size[1:], strict=True)]
         first = range(rows.start // size[0], (rows.stop - 1) // size[0] + 1)
-        # More chunks than the store has files are missing for certain.
-        places = itertools.islice(itertools.product(first, *map(range, counts)), len(self.files) + 1)
+        if len(first) * prod(counts) > len(self.files):
+            return [None]
+        places = itertools.product(first, *map(range, counts))
         return [self.files.get(f"{self.root}{name}/{array.metadata.encode_chunk_key(it)}") for it in places]
 
     def _check_codecs(self, name: str) -> None:
