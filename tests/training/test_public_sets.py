@@ -7,11 +7,25 @@ from small import observation_at, train_small
 import dejavla
 from dejavla import UserError
 
+JOINTS = {"state": "state.joints", "action": ["action.joints", "action.gripper_close"]}
 
-@pytest.mark.parametrize("name", ["pusht_images_v3", "gr00t_v20", "metaworld_v3"])
-def test_a_public_set_trains_and_acts_in_its_own_units(shared_data, tmp_path, name):
-    dataset = dejavla.open_dataset(shared_data / name)
-    policy = dejavla.load(train_small(shared_data / name, tmp_path), "cpu")
+
+@pytest.mark.parametrize(
+    ("name", "selection"),
+    [
+        ("pusht_images_v3", {}),
+        ("gr00t_v20", {"only_episodes": "0-1"}),
+        ("metaworld_v3", {}),
+        ("dobot_v21", {"only_episodes": "1"}),
+        ("internvla_partial", {**JOINTS, "only_episodes": "2", "cameras": "ego_view"}),
+        ("koch_no_videos", {"skip_cameras": "all"}),
+        ("franka_stack_hdf5", {}),
+    ],
+)
+def test_a_public_set_trains_and_acts_in_its_own_units(shared_data, tmp_path, name, selection):
+    dataset = dejavla.open_dataset(shared_data / name, **selection)
+    method = "unimpa" if dataset.cameras else "flow"
+    policy = dejavla.load(train_small(shared_data / name, tmp_path, method=method, **selection), "cpu")
     controller = policy.start(dataset[0].instruction)
     actions = np.stack([controller.step(observation_at(dataset[0], step)) for step in range(5)])
     recorded = np.concatenate([episode.actions for episode in dataset])
@@ -21,7 +35,15 @@ def test_a_public_set_trains_and_acts_in_its_own_units(shared_data, tmp_path, na
     assert (actions <= recorded.max(axis=0) + margin).all()
 
 
-def test_a_set_without_its_videos_is_refused_before_a_folder_is_made(shared_data, tmp_path):
-    with pytest.raises(UserError, match=r"koch_no_videos has no pictures.*videos"):
-        train_small(shared_data / "koch_no_videos", tmp_path / "run")
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("koch_no_videos", "Restore its videos, or do without: --skip-cameras all"),
+        ("internvla_partial", r"(?s)state\.joints.*action\.delta_joints.*'ego_view' is missing for episodes 0, 1,"),
+        ("franka_stack_hdf5", "unimpa needs pictures.*--method flow"),
+    ],
+)
+def test_a_set_that_needs_a_decision_is_refused_before_a_folder_is_made(shared_data, tmp_path, name, message):
+    with pytest.raises(UserError, match=message):
+        train_small(shared_data / name, tmp_path / "run")
     assert not (tmp_path / "run").exists()

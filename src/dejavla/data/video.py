@@ -50,8 +50,8 @@ class VideoClip(StreamedClip):
             )
         if self.stop < np.inf and held[-1] - held[0] > MAX_SURPLUS * np.ptp(wanted) + 2 * slack:
             raise ClipFault(
-                f"is said to hold the episode from {self.start:.2f} s to {self.stop:.2f} s, but its rows last "
-                f"{np.ptp(wanted):.2f} s, so its frames cannot be told from its neighbours'"
+                f"is said to hold the episode from {self.start:.2f} s to {self.stop:.2f} s, but its rows "
+                f"last {np.ptp(wanted):.2f} s, so its frames cannot be told from its neighbours'"
             )
         return span.start + np.searchsorted((held[:-1] + held[1:]) / 2, wanted)
 

@@ -24,7 +24,7 @@ def configure(mixture: Mixture, settings: TrainSettings) -> RunConfig:
             instructions=tuple(
                 dict.fromkeys(e.instruction for e in shown.episodes if e.fingerprint not in held_out)
             ),
-            recorded_size=len(shown.episodes[0].frame(shown.robot.cameras[0], 0)),
+            recorded_size=next((len(shown.episodes[0].frame(it, 0)) for it in shown.robot.cameras), settings.image_size),
             recorded_shapes={
                 name: shown.episodes[0].frame(name, 0).shape[:2] for name in shown.robot.cameras
             },
@@ -99,7 +99,7 @@ def announce(trained: Corpus, held_out: Corpus | None) -> None:
             own = trained.robots == number
             share = trained.weights[own].sum() / trained.weights.sum()
             say(f"Robot {fleet.names[number]}: {own.sum()} episodes, {share:.0%} of the draws.")
-        say(f"Cameras: {', '.join(robot.cameras)}.")
+        say(f"Cameras: {', '.join(robot.cameras) or 'none'}.")
         for kind in dict.fromkeys(action.kind for action in robot.actions):
             say(f"Actions of kind {kind}: {', '.join(a.name for a in robot.actions if a.kind == kind)}.")
         spreads = trained.scaling.action.spread[fleet.actions[number]]

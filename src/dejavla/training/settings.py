@@ -7,10 +7,10 @@ from accelerate.utils import parse_flag_from_env
 from pydantic import Field, model_validator
 
 from dejavla.backbones import Backbone
+from dejavla.data import Selection
 from dejavla.errors import UserError
 from dejavla.policy.run import RunConfig
 from dejavla.policy.settings import PolicySettings
-from dejavla.schema import ActionKind
 from dejavla.settings import Count, Fraction, Positive, Settings, Weight
 
 # They leave the result alone, so a resumed run may change them.
@@ -18,7 +18,7 @@ _CHANGEABLE = {"accumulate", "gradient_checkpointing", "compile", "fsdp", "save_
 _LORA_RATE = 3e-4  # On a pretrained backbone, whose own rate is far too low for adapters.
 
 
-class TrainSettings(PolicySettings):
+class TrainSettings(Selection, PolicySettings):
     start_from: str | None = None
     """A run, a LeRobot checkpoint or a bare VLM to start from, by folder or hub id. Its settings hold."""
     statistics: Literal["auto", "checkpoint", "data"] = "auto"
@@ -77,12 +77,8 @@ class TrainSettings(PolicySettings):
     """Post-training's learning rate, as a multiple of the run's."""
     train_policy: bool = True
     """Without it, only the methods' own stages run, and the result serves as a --from."""
-    cameras: tuple[str, ...] = ()
-    """The cameras to train on. By default, all."""
     trim_idle: bool = True
     """Skip the start of an episode while nothing moves, so that the policy does not learn to wait."""
-    action_kinds: dict[str, ActionKind] = Field(default_factory=dict)
-    """Pairs of an action's name or number and its kind, where the inferred kind is wrong."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Precision of matrix products; auto is bfloat16 where the hardware has it."""
     save_every: Positive | None = None

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from dejavla.console import say
-from dejavla.data import Dataset, infer_robot, open_dataset
+from dejavla.data import Dataset, infer_robot, open_datasets, require_sound
 from dejavla.errors import UserError
+from dejavla.methods import BASELINE
 from dejavla.schema import ActionKind, Episode, Robot
 from dejavla.training.settings import TrainSettings
 
@@ -49,10 +50,10 @@ def open_mixture(addresses: Sequence[str | Path], settings: TrainSettings) -> Mi
         raise UserError(
             f"--weights has {len(settings.weights)} numbers. Give one for each DATA: {len(addresses)}."
         )
-    datasets = [open_dataset(address) for address in addresses]
+    # Rests stay in the episodes, which memory sees whole, and are only never drawn. Kinds go by robot.
+    datasets = open_datasets(addresses, settings.changed(trim_idle=False, action_kinds={}))
     for dataset in datasets:
-        for problem in dataset.problems:
-            say(f"Note on {dataset.source}: {problem}")
+        require_sound(dataset, among_others=len(datasets) > 1)
     weights = dict(zip(datasets, settings.weights, strict=False))
     videos = [dataset for dataset in datasets if not dataset.action_names]
     if len(videos) == len(datasets):
@@ -80,22 +81,30 @@ def open_mixture(addresses: Sequence[str | Path], settings: TrainSettings) -> Mi
     robots = [
         Demonstrations(
             name=name,
-            robot=replace(
-                infer_robot(members[0], kinds[name]), cameras=_cameras(members[0], settings.cameras)
-            ),
+            robot=infer_robot(members[0], kinds[name]),
             sources=sources(members),
             is_target=name in settings.target or not settings.target,
         )
         for name, members in groups.items()
     ]
-    if absent := set(settings.cameras).difference(*(each.robot.cameras for each in robots)):
-        present = list(dict.fromkeys(camera for dataset in datasets for camera in dataset.cameras))
-        raise UserError(f"--cameras names {sorted(absent)}, but the data has pictures from {present}.")
     return Mixture(
         addresses=tuple(dataset.source for dataset in datasets),
         robots=robots,
         videos=[source for dataset in videos for source in sources([dataset])],
     )
+
+
+def suited(settings: TrainSettings, mixture: Mixture) -> TrainSettings:
+    """Without any camera only the backbone can learn, so that is then the default."""
+    if not settings.methods or any(shown.robot.cameras for shown in mixture.robots):
+        return settings
+    if settings.model_fields_set & {"method", *settings.methods}:
+        raise UserError(
+            f"{settings.method} needs pictures, and {', '.join(mixture.addresses)} gives none. "
+            f"Train on the state alone with --method {BASELINE}."
+        )
+    say(f"There are no cameras, so the policy learns from the state alone, with --method {BASELINE}.")
+    return settings.parse(settings.model_dump() | {"method": BASELINE})
 
 
 def _group(datasets: Sequence[Dataset], settings: TrainSettings) -> dict[str, list[Dataset]]:
@@ -107,7 +116,7 @@ def _group(datasets: Sequence[Dataset], settings: TrainSettings) -> dict[str, li
         )
     groups: dict[str, list[Dataset]] = {}
     for place, dataset in enumerate(datasets):
-        differences = {name: _difference(members[0], dataset, settings) for name, members in groups.items()}
+        differences = {name: _difference(members[0], dataset, bool(settings.robots)) for name, members in groups.items()}
         if settings.robots:
             name = settings.robots[place]
             if differences.get(name):
@@ -119,18 +128,20 @@ def _group(datasets: Sequence[Dataset], settings: TrainSettings) -> dict[str, li
     return groups
 
 
-def _difference(first: Dataset, second: Dataset, settings: TrainSettings) -> str | None:
+def _difference(first: Dataset, second: Dataset, named: bool) -> str | None:
     def traits(dataset: Dataset) -> dict[str, object]:
         return {
             "state names": dataset.state_names,
             "action names": dataset.action_names,
             "fps": dataset.fps,
-            "cameras": sorted(_cameras(dataset, settings.cameras)),
+            "cameras": sorted(dataset.cameras),
+            "robot type": dataset.robot_type,
             "kinds of action": dataset.declared_actions and [each.kind for each in dataset.declared_actions],
         }
 
     for (what, ours), theirs in zip(traits(first).items(), traits(second).values(), strict=True):
-        if None not in (ours, theirs) and ours != theirs:
+        # Recorders spell one robot's type in several ways, so the user's word outranks it.
+        if None not in (ours, theirs) and not (named and what == "robot type") and ours != theirs:
             return f"they differ in their {what}: {first.source} has {ours}, {second.source} has {theirs}"
     return None
 
@@ -155,26 +166,3 @@ def _kinds_by_robot(
         for name, action in (owners or dict.fromkeys(groups, key)).items():
             found[name][action] = kind
     return found
-
-
-def _cameras(dataset: Dataset, chosen: tuple[str, ...]) -> tuple[str, ...]:
-    """Those of the chosen cameras that it has, or all. One whose files are lost is never dropped unasked."""
-    if not dataset.cameras:
-        raise UserError(f"{dataset.source} has no pictures, which a policy needs. Restore its videos.")
-    if chosen and set(chosen).isdisjoint(dataset.cameras):
-        raise UserError(
-            f"--cameras names {chosen}, but {dataset.source} has pictures from {dataset.cameras}."
-        )
-
-    def letters(camera: str) -> str:
-        return "".join(filter(str.isalnum, camera.casefold()))
-
-    # One declared under a second spelling, such as egoview beside ego_view, has lost nothing.
-    present = set(map(letters, dataset.cameras))
-    for camera, clip in dataset[0].clips.items():
-        if (not chosen or camera in chosen) and letters(camera) not in present:
-            raise UserError(
-                f"The camera {camera!r} is declared, but its files are missing, such as {clip.path}. "
-                f"Restore them, or train without it: --cameras {' '.join(dataset.cameras)}"
-            )
-    return tuple(camera for camera in dict.fromkeys(chosen) if camera in dataset.cameras) or dataset.cameras
