@@ -5,11 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from formats import smooth_recording, write_aloha
 from synthetic import random_recording
 
 from dejavla import UserError
@@ -80,6 +82,19 @@ def test_changed_videos_and_spans_are_noticed(v3):
     v3.write_video(v3.video, other.pictures["top"])
     frames = cache_frames(open_dataset(v3.path), ["top"], 8)
     np.testing.assert_array_equal(frames.read(45)[0], resize(other.frame("top", 45), 8))
+
+
+def test_a_change_is_noticed_though_size_and_modification_time_are_restored(tmp_path):
+    episode = smooth_recording(0)
+    path = write_aloha(tmp_path, [episode]) / "episode_0.hdf5"
+    assert_holds(cache_frames(open_dataset(path), ["top"], 8), [episode])
+    before = path.stat()
+    episode.pictures["top"] //= 2
+    time.sleep(0.02)  # A file system's clock ticks coarsely.
+    write_aloha(tmp_path, [episode])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+    assert_holds(cache_frames(open_dataset(path), ["top"], 8), [episode])
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 20, 5000])

@@ -8,6 +8,9 @@ import pytest
 
 from dejavla import UserError
 from dejavla.data import idle_starts, infer_robot, inspect, open_dataset, statistics
+from dejavla.data.clips import Stamp
+from dejavla.data.decoding import timeline_of
+from dejavla.data.mp4 import indexed_seconds
 
 SETS = ["dobot_v21", "gr00t_v20", "pusht_images_v3", "koch_no_videos", "metaworld_v3"]
 SETS += ["internvla_partial", "franka_stack_hdf5"]
@@ -59,6 +62,12 @@ def test_random_access_equals_reading_in_order(shared_data, name):
     assert len(in_order) == len(episode)
     for step in [-1, 0, 33, 34, 34, 2, 47, 40]:
         np.testing.assert_array_equal(episode.frame(camera, step), in_order[step])
+
+
+def test_the_quick_index_of_a_video_agrees_with_ffmpeg(shared_data):
+    for name in ("dobot_v21", "gr00t_v20", "metaworld_v3"):
+        stamp = Stamp.of(min((shared_data / name).rglob("*.mp4")))
+        np.testing.assert_allclose(indexed_seconds(stamp), timeline_of(stamp).seconds, atol=1e-6)
 
 
 def test_oddities_are_reported(shared_data):

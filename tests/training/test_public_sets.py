@@ -39,7 +39,10 @@ def test_a_public_set_trains_and_acts_in_its_own_units(shared_data, tmp_path, na
     ("name", "message"),
     [
         ("koch_no_videos", "Restore its videos, or do without: --skip-cameras all"),
-        ("internvla_partial", r"(?s)state\.joints.*action\.delta_joints.*'ego_view' is missing for episodes 0, 1,"),
+        (
+            "internvla_partial",
+            r"(?s)state\.joints.*action\.delta_joints.*'ego_view' is missing for episodes 0, 1,",
+        ),
         ("franka_stack_hdf5", "unimpa needs pictures.*--method flow"),
     ],
 )

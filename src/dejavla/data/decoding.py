@@ -84,7 +84,7 @@ class Decoder:
             frame = self._seek(position) if self._indexed else self._wind(position)
             if frame is None or frame.is_corrupt:
                 raise ClipFault(f"is damaged (its frame {position} does not decode)")
-            width = round(frame.width * (self._stream.sample_aspect_ratio or 1))
+            width = round(frame.width * min(max(self._stream.sample_aspect_ratio or 1, 0.25), 4))
             rgb = self._converter.reformat(frame, width, format="rgb24", threads=1)
         return cast(Picture, _upright(rgb.to_ndarray(), frame).copy())
 

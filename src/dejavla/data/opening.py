@@ -30,7 +30,10 @@ def open_dataset(source: str | Path, **selection: Any) -> Dataset:
 def open_selected(source: str | Path, selection: Selection, among: Sequence[str | Path]) -> Dataset:
     """Open one of several sources, to which the selection's entries may refer by name."""
     selection = selection.for_source(source, among)
-    return edited(_read(_locate(source).resolve(), str(source), selection), selection)
+    path = _locate(source)
+    # A file keeps its own name, since the hub's cache links each to one without a suffix.
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    return edited(_read(path, str(source), selection), selection)
 
 
 def open_datasets(sources: Sequence[str | Path], selection: Selection) -> list[Dataset]:
@@ -74,14 +77,11 @@ def _locate(source: str | Path) -> Path:
 def _read(path: Path, source: str, selection: Selection) -> Dataset:
     if (path / INFO_FILE).is_file():
         return read_lerobot(path, source, selection)
-    # By the name that was given, since the hub's cache links each file to one without a suffix.
-    name = Path(source).name.lower() if path.is_file() else ""
-    if name.endswith(".zip") or (path / "meta/episode_ends").is_dir():
+    if (path.is_file() and path.suffix.lower() == ".zip") or (path / "meta/episode_ends").is_dir():
         return _read_zarr(path, source, selection)
     inside, files = _walk(path)
     hdf5, videos = (
-        [it for it in files if (name or it.name.lower()).endswith(ends)]
-        for ends in (_HDF5_SUFFIXES, footage.SUFFIXES)
+        [it for it in files if it.name.lower().endswith(ends)] for ends in (_HDF5_SUFFIXES, footage.SUFFIXES)
     )
     if inside:
         listed = ", ".join(map(str, inside[:20]))

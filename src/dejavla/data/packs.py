@@ -127,7 +127,8 @@ def reporting_disk_faults() -> Iterator[None]:
     except OSError as error:
         raise UserError(
             f"Cannot keep decoded frames in {cache_folder()} ({error}). "
-            "Free some space, or set DEJAVLA_CACHE to a writable folder on another disk."
+            "Free some space, lower --image-size, "
+            "or set DEJAVLA_CACHE to a writable folder on another disk."
         ) from error
 
 

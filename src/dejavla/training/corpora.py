@@ -24,7 +24,9 @@ def configure(mixture: Mixture, settings: TrainSettings) -> RunConfig:
             instructions=tuple(
                 dict.fromkeys(e.instruction for e in shown.episodes if e.fingerprint not in held_out)
             ),
-            recorded_size=next((len(shown.episodes[0].frame(it, 0)) for it in shown.robot.cameras), settings.image_size),
+            recorded_size=next(
+                (len(shown.episodes[0].frame(it, 0)) for it in shown.robot.cameras), settings.image_size
+            ),
             recorded_shapes={
                 name: shown.episodes[0].frame(name, 0).shape[:2] for name in shown.robot.cameras
             },

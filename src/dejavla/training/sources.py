@@ -116,7 +116,9 @@ def _group(datasets: Sequence[Dataset], settings: TrainSettings) -> dict[str, li
         )
     groups: dict[str, list[Dataset]] = {}
     for place, dataset in enumerate(datasets):
-        differences = {name: _difference(members[0], dataset, bool(settings.robots)) for name, members in groups.items()}
+        differences = {
+            name: _difference(members[0], dataset, bool(settings.robots)) for name, members in groups.items()
+        }
         if settings.robots:
             name = settings.robots[place]
             if differences.get(name):

@@ -72,7 +72,8 @@ class Store:
         with reading(self.path / name), _reporting_damage():
             self._check_codecs(self.root + name)
             with open_array(self.path, self.root + name) as array:
-                if max(prod(array.chunks), prod(array.shape[1:])) > MAX_NUMBERS or 0 in array.chunks:
+                odd = 0 in array.chunks or any(type(it) is not int for it in (*array.shape, *array.chunks))
+                if odd or max(prod(array.chunks), prod(array.shape[1:])) > MAX_NUMBERS:
                     raise ValueError(f"it declares the shape {array.shape}, in chunks of {array.chunks}")
                 yield array
 
