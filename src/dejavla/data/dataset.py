@@ -59,7 +59,7 @@ class StoredEpisode(Episode):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Dataset(Sequence[Episode]):
+class Dataset(Sequence[StoredEpisode]):
     """Episodes in the order of their numbers. A file's rows are read when they are first used."""
 
     source: str

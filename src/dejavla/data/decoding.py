@@ -88,10 +88,6 @@ class Decoder:
             rgb = self._converter.reformat(frame, width, format="rgb24", threads=1)
         return cast(Picture, _upright(rgb.to_ndarray(), frame).copy())
 
-    def close(self) -> None:
-        self._container.close()
-        self._frames, self._frame = iter(()), None
-
     def _start(self) -> None:
         self._container = _open(self._path)
         self._stream = self._container.streams.video[0]
@@ -99,6 +95,10 @@ class Decoder:
         self._frames: Iterator[av.VideoFrame] = self._container.decode(self._stream)
         self._frame: av.VideoFrame | None = None
         self._position = -1
+
+    def close(self) -> None:
+        self._container.close()
+        self._frames, self._frame = iter(()), None
 
     def _seek(self, position: int) -> av.VideoFrame | None:
         tick, keyframes = int(self._timeline.ticks[position]), self._timeline.keyframes

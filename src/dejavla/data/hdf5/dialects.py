@@ -29,7 +29,7 @@ class Dialect:
     repeats_last: bool = (
         False  # Whether the last rows, which lack a command, hold the last one or are dropped.
     )
-    look: Mapping[str, bool] = field(default_factory=dict)  # Changes to each camera's `Look`.
+    look: Mapping[str, Any] = field(default_factory=dict)  # Changes to each camera's `Look`.
     notes: tuple[str, ...] = ()
 
 

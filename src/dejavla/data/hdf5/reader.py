@@ -123,7 +123,7 @@ def _first_layout(
         cameras = {}
         for camera, stored in selection.pick_cameras(usual, source, dialect.spare_cameras).items():
             name = dialect.cameras[stored]
-            cameras[camera] = name, replace(look_of(name, arrays[name], places[0].path), **dialect.look)  # type: ignore[arg-type]
+            cameras[camera] = name, replace(look_of(name, arrays[name], places[0].path), **dialect.look)
     known, vectors = whole_columns(widths), {}
     for role in ("state", "action"):
         if not (wanted := getattr(selection, role) or getattr(dialect, role)):

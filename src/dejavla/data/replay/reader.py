@@ -1,6 +1,6 @@
 """Opening a replay buffer: arrays under `data` that join all episodes, and the rows at which those end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import pairwise
@@ -136,7 +136,7 @@ def _episode_rows(store: Store) -> dict[int, range]:
     return {index: range(*pair) for index, pair in enumerate(pairwise(bounds)) if pair[0] < pair[1]}
 
 
-def _usual_state(widths: Mapping[str, int], has_cameras: bool) -> Sequence[str]:
+def _usual_state(widths: Mapping[str, int], has_cameras: bool) -> tuple[str, ...]:
     """The robot's own senses, if cameras show the rest."""
     if has_cameras and widths.get("state") == 5 and "n_contacts" in widths:
         return ("state[0:2]",)  # Push-T: the other three are the block's pose.
