@@ -58,9 +58,25 @@ def test_every_parameter_has_a_flag_with_its_default(cli, monkeypatch, name, arg
     signature = inspect.signature(getattr(dejavla, name))
     function = stand_in(monkeypatch, name, {})
     assert cli(*arguments.split()).status == 0
-    defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
+    defaults = {name: it.default for name, it in signature.parameters.items() if it.kind != it.VAR_KEYWORD}
     passed = signature.bind(*function.call_args.args, **function.call_args.kwargs).arguments
     assert passed == defaults | given | {"options": {}}
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("inspect", "inspect cups --json"),
+        ("convert", "convert cups --out new"),
+        ("evaluate", "eval run --data cups --json"),
+    ],
+)
+def test_commands_that_read_data_share_their_flags(cli, monkeypatch, name, command):
+    function = stand_in(monkeypatch, name, {})
+    flags = "--skip-episodes 3 10-19 --rename-cameras a b --state q[0:6] --fps 15 --trim-idle"
+    assert cli(*command.split(), *flags.split()).status == 0
+    expected = {"skip_episodes": ("3", "10-19"), "rename_cameras": {"a": "b"}, "state": ("q[0:6]",)}
+    assert (expected | {"fps": 15, "trim_idle": True}).items() <= function.call_args.kwargs.items()
 
 
 def test_options_get_their_types(cli, monkeypatch):

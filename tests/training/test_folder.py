@@ -86,9 +86,9 @@ def test_damaged_data_is_named_before_any_run_is_touched(data, run, tmp_path, pa
 def test_a_camera_without_any_video_is_left_out_only_when_asked(data, tmp_path):
     partial = shutil.copytree(data, tmp_path / "partial")
     (lost := min(partial.glob(VIDEO))).unlink()
-    with pytest.raises(dejavla.UserError, match=f"'wrist'.*{lost.name}.*--cameras top"):
+    with pytest.raises(dejavla.UserError, match=f"'wrist'.*{lost.name}.*--skip-cameras wrist"):
         train_small(partial, tmp_path / "run", **QUICK)
-    with pytest.raises(dejavla.UserError, match="--cameras names"):
+    with pytest.raises(dejavla.UserError, match=r"'wrist'.*has no files"):
         train_small(partial, tmp_path / "run", cameras=["wrist"], **QUICK)
     assert dejavla.load(train_small(partial, tmp_path / "run", cameras=["top"], **QUICK)).cameras == ("top",)
 

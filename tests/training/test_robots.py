@@ -213,7 +213,7 @@ def test_cameras_and_kinds_are_chosen_for_each_robot(folders):
         ({"weights": (1, 2)}, "one for each DATA: 3"),
         ({"robots": ("a",)}, "one for each DATA with actions: 3"),
         ({"target": ("crab",)}, "arm, cart, hand"),
-        ({"cameras": ("top", "side")}, "cart has pictures from"),
+        ({"cameras": ("top", "side")}, "cart has no camera"),
         ({"action_kinds": {"0": "delta"}}, "Say whose it is"),
     ],
 )

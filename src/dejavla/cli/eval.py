@@ -9,6 +9,7 @@ import dejavla
 from dejavla.cli.arguments import DATA_HELP, SUITE_HELP, Device, Json, Options, Perturb, RunFolder
 from dejavla.cli.output import Result
 from dejavla.cli.reinjection import FIELDS, WithUAOR
+from dejavla.cli.selecting import SelectionFlags, no_selection, selected
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,14 +37,17 @@ class Command(WithUAOR):
     options: Options = field(default_factory=dict)
     device: Device = None
     json: Json = False
+    selection: SelectionFlags = field(default_factory=no_selection)
 
     def run(self) -> Result:
         from dejavla.cli.scores import describe_error, describe_success
 
         arguments = {
-            name: value for name, value in asdict(self).items() if name not in ("folder", "json", *FIELDS)
+            name: value
+            for name, value in asdict(self).items()
+            if name not in ("folder", "json", "selection", *FIELDS)
         }
-        result = dejavla.evaluate(self.folder, uaor=self.switches, **arguments)
+        result = dejavla.evaluate(self.folder, uaor=self.switches, **arguments, **selected(self.selection))
         if self.json:
             return result
         return describe_error(result) if self.env is None else describe_success(result)

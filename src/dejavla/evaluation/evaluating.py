@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dejavla.console import say
+from dejavla.data import Selection
 from dejavla.errors import UserError
 from dejavla.evaluation.html import report
 from dejavla.evaluation.offline import score_on_data
@@ -38,12 +39,14 @@ def evaluate(
     execute: int | None = None,
     robot: str | None = None,
     uaor: Switches = None,
+    **selection: Any,
 ) -> dict[str, Any]:
     """Score `run` in the suite `env` or on the dataset `data`, save the result and update the report.
 
     With `env`, `episodes` and `videos` count per task, `options` go to each environment, and `execute`
     is the number of actions that are run from each chunk. `perturb` is as in `camera,light=0.5`.
     `robot` names one of a run's several, where the suite or the data does not tell. `uaor` is as for `load`.
+    With `data`, `selection` holds the fields of `Selection`.
     """
     check_counts(episodes, seed)
     if videos < 0:
@@ -57,6 +60,10 @@ def evaluate(
     named = {"robot": robot} if robot else {}
     switches = UAORSettings.of(uaor)
     if env is not None and data is None:
+        if selection:
+            raise UserError(
+                f"{next(iter(selection))} is no setting of a simulator's evaluation. Leave it out."
+            )
         episodes = episodes or EPISODES_PER_TASK
         settings = {"options": dict(options or {}), "execute": execute} | named
         player = Player(folder.path.resolve(), device, execute, switches, robot)
@@ -68,11 +75,13 @@ def evaluate(
                 "perturb, options and execute apply to simulators only. Leave them out when scoring on data."
             )
         policy = load(folder.path, device, uaor=switches, robot=robot)
-        result, clips = score_on_data(policy, data, episodes, seed), None
+        result, clips = score_on_data(policy, data, episodes, seed, **selection), None
         if switches is not None:
             result["uaor"] = {"settings": switches.changed}
         kind, subject = "data", str(Path(data).resolve() if Path(data).exists() else data)
         settings = {"data": subject} | named
+        if selection:
+            settings["selection"] = Selection.parse(selection).model_dump(mode="json", exclude_defaults=True)
     else:
         raise UserError("Give exactly one of env (a simulated suite) and data (a dataset).")
 

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dejavla.console import progress_bar, say
-from dejavla.data import Dataset, cache_frames, open_dataset
+from dejavla.data import Dataset, cache_frames
 from dejavla.errors import UserError
 from dejavla.evaluation.choosing import Names, choose_robot
+from dejavla.evaluation.recordings import open_recordings
 from dejavla.policy import Controller, Policy
 from dejavla.schema import Episode, Floats, Observation, Picture
 
@@ -23,9 +24,11 @@ SAMPLES = 16
 _MOMENTS = 300  # At most so many are scored.
 
 
-def score_on_data(policy: Policy, source: str | Path, episodes: int | None, seed: int) -> dict[str, Any]:
+def score_on_data(
+    policy: Policy, source: str | Path, episodes: int | None, seed: int, **selection: Any
+) -> dict[str, Any]:
     """Score the episodes of `source` that the policy was not trained on, at most `episodes` of each task."""
-    dataset = open_dataset(source)
+    dataset = open_recordings(policy.config, source, selection)
     policy = fitted_to(policy, dataset)
     if policy.config.is_foreign:
         say("A LeRobot checkpoint does not say what it was trained on, so every episode is scored.")
@@ -53,7 +56,11 @@ def _check(policy: Policy, dataset: Dataset) -> Names:
     robot, source = policy.robot, dataset.source
     if not set(robot.cameras) <= set(dataset.cameras):
         raise UserError(f"The policy expects the cameras {robot.cameras}; {source} has {dataset.cameras}.")
-    if not policy.config.is_foreign and not math.isclose(dataset.fps, robot.fps, rel_tol=0.01):
+    if (
+        not policy.config.is_foreign
+        and not dataset.fps_assumed
+        and not math.isclose(dataset.fps, robot.fps, rel_tol=0.01)
+    ):
         raise UserError(
             f"The policy acts at {robot.fps:g} fps, and {source} was recorded at {dataset.fps:g}."
         )

@@ -8,15 +8,12 @@ import numpy as np
 
 from dejavla.backbones import Layout
 from dejavla.backbones.scaling import Scaling
-from dejavla.data import cache_folder, cache_frames, idle_starts
+from dejavla.data import cache_folder, cache_frames, idle_steps
 from dejavla.data.features import cache_features
 from dejavla.methods.corpus import Corpus, Part, Rows
 from dejavla.methods.footage import Footage
 from dejavla.schema import Episode, Picture, Robot
 from dejavla.training.sources import Mixture
-
-_VISIBLE_CHANGE = 40  # Grey levels; above a camera's noise.
-_CHANGED_SHARE = 0.0005  # Of a picture's values: one colour of about 4 x 4 pixels at 96.
 
 Frames = Callable[[Rows], Picture]
 
@@ -106,24 +103,5 @@ def make_footage(mixture: Mixture, layout: Layout) -> Footage:
 
 
 def _idle_steps(episodes: Sequence[Episode], robot: Robot, frames: Frames) -> list[int]:
-    """How long each episode's robot rests at its start, unless it may be waiting for something it sees."""
-    skipped, start = [], 0
-    for episode, idle in zip(episodes, idle_starts(episodes, robot), strict=True):
-        if idle > 1:
-            # The robot's own motion may show in the last steps, so they count only while its state rests.
-            drift = np.abs(episode.states[: idle + 1] - episode.states[0])
-            resting = np.flatnonzero((drift <= drift[: max(idle - 2, 1)].max(axis=0)).all(axis=1))
-            idle = 0 if _something_happens(frames, start + resting) else idle
-        skipped.append(max(idle - 1, 0))
-        start += len(episode)
-    return skipped
-
-
-def _something_happens(frames: Frames, rows: Rows) -> bool:
-    first = frames(rows[:1])
-    for some in np.array_split(rows, -(-len(rows) // 64)):
-        pictures = frames(some)
-        changed = np.maximum(pictures, first) - np.minimum(pictures, first) > _VISIBLE_CHANGE
-        if any(np.count_nonzero(view) > _CHANGED_SHARE * view.size for row in changed for view in row):
-            return True
-    return False
+    starts = np.cumsum([0, *map(len, episodes)])
+    return idle_steps(episodes, robot, lambda position, steps: frames(starts[position] + steps))

@@ -37,7 +37,7 @@ from dejavla.training.parts import choose_weights
 from dejavla.training.pieces import Piece, pieces_of
 from dejavla.training.samples import Sampler
 from dejavla.training.settings import TrainSettings
-from dejavla.training.sources import Mixture, open_mixture
+from dejavla.training.sources import Mixture, open_mixture, suited
 from dejavla.training.stages import default_steps, make_stages, seconds_per_update
 from dejavla.training.team import Team
 from dejavla.training.tracking import require_trackers
@@ -66,6 +66,7 @@ def train(
         chosen, origin, resuming = _choose_settings(run, settings, resume, overwrite)
         require_trackers(chosen.track)
         mixture = open_mixture([data] if isinstance(data, str | Path) else data, chosen)
+        chosen = suited(chosen, mixture)
         if origin is not None:
             arranged = [replace(shown, robot=origin.arrange(shown.robot)) for shown in mixture.robots]
             mixture = replace(mixture, robots=arranged)

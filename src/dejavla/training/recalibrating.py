@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from dejavla.console import say
-from dejavla.data import open_dataset
 from dejavla.errors import UserError
 from dejavla.evaluation import report
 from dejavla.evaluation.offline import fitted_to
+from dejavla.evaluation.recordings import open_recordings
 from dejavla.methods.corpus import Corpus
 from dejavla.policy import Policy, Run, load
 from dejavla.policy.opening import open_policy
@@ -40,8 +40,10 @@ def calibrate(
     """
     if not 2 <= observations <= _MOST_OBSERVATIONS:
         raise UserError(f"observations must be from 2 to {_MOST_OBSERVATIONS:,}, got {observations}.")
-    saved, dataset = open_policy(run), open_dataset(data)
-    policy = fitted_to(load(saved.path, device, robot=robot), dataset)
+    saved = open_policy(run)
+    policy = load(saved.path, device, robot=robot)
+    dataset = open_recordings(policy.config, data, {})
+    policy = fitted_to(policy, dataset)
     shuffled = [dataset[number] for number in np.random.default_rng(0).permutation(len(dataset)).tolist()]
     trained = set(policy.config.trained)
     seen = [episode for episode in shuffled if episode.fingerprint in trained]
