@@ -51,7 +51,7 @@ def cells(output, start):
     ("name", "arguments", "given"),
     [
         ("collect", "collect toy --out demos", {"suite": "toy", "out": "demos"}),
-        ("evaluate", "eval run --env toy --json", {"run": "run", "env": "toy"}),
+        ("evaluate", "eval run --env toy --json", {"run": "run", "env": "toy", "uaor": False}),
     ],
 )
 def test_every_parameter_has_a_flag_with_its_default(cli, monkeypatch, name, arguments, given):
@@ -169,7 +169,7 @@ def test_the_help_explains_every_setting(cli, monkeypatch):
     for prefix, settings in groups.items():
         for name, field in settings.model_fields.items():
             if prefix or name not in GROUPS:
-                assert f"--{prefix}{name.replace('_', '-')}" in text
+                assert f"--{prefix}{name.removeprefix('start_').replace('_', '-')}" in text
                 assert " ".join((field.description or "").split()) in text
 
 

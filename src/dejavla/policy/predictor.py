@@ -104,7 +104,8 @@ class LocalPredictor:
     def _take_in(self, report: Report) -> tuple[Moment, torch.Tensor | None]:
         """Bring memory up to the report. Also gives its pictures [1, V, ...] unrounded, if they have been."""
         framing = self._layout.image_size, self._layout.framing, self._layout.border
-        squares = np.stack([make_square(picture, *framing) for picture in report.pictures.values()])
+        views = [make_square(picture, *framing) for picture in report.pictures.values()]
+        squares = np.stack(views) if views else np.empty((0, framing[0], framing[0], 3), np.uint8)
         images, unrounded = torch.from_numpy(self._seat.joint_pictures(squares)).to(self._device), None
         if images.is_floating_point():
             images, unrounded = images.round().clamp(min=0).byte(), images[None]

@@ -95,13 +95,16 @@ def open_mixture(addresses: Sequence[str | Path], settings: TrainSettings) -> Mi
 
 
 def suited(settings: TrainSettings, mixture: Mixture) -> TrainSettings:
-    """Without any camera only the backbone can learn, so that is then the default."""
-    if not settings.methods or any(shown.robot.cameras for shown in mixture.robots):
+    """Without any camera only the plain default backbone can learn, so that is then the default."""
+    if any(shown.robot.cameras for shown in mixture.robots):
         return settings
-    if settings.model_fields_set & {"method", *settings.methods}:
+    plain = TrainSettings.model_fields["backbone"].default
+    asked = settings.methods and settings.model_fields_set & {"method", *settings.methods}
+    if asked or settings.backbone != plain:
         raise UserError(
-            f"{settings.method} needs pictures, and {', '.join(mixture.addresses)} gives none. "
-            f"Train on the state alone with --method {BASELINE}."
+            f"{settings.method if asked else settings.backbone} needs pictures, and "
+            f"{', '.join(mixture.addresses)} gives none. "
+            f"Train on the state alone with --method {BASELINE} --backbone {plain}."
         )
     say(f"There are no cameras, so the policy learns from the state alone, with --method {BASELINE}.")
     return settings.parse(settings.model_dump() | {"method": BASELINE})
