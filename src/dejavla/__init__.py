@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dejavla.data import convert, inspect, open_dataset
     from dejavla.evaluation import compare, evaluate, report
     from dejavla.policy import Controller, Policy, load
+    from dejavla.recording import record
     from dejavla.serving import serve
     from dejavla.sim import make_env
     from dejavla.training import calibrate, train
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "make_env",
     "open_dataset",
+    "record",
     "report",
     "serve",
     "train",
@@ -48,6 +50,7 @@ _HOMES = {
     "load": "policy",
     "make_env": "sim",
     "open_dataset": "data",
+    "record": "recording",
     "report": "evaluation",
     "serve": "serving",
     "train": "training",

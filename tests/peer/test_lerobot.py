@@ -6,8 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from small import TASKS
 from synthetic import random_recording, robot_for
+from wires import EPISODE, at, policy_with
 
+import dejavla
 from dejavla.data import write_dataset
 from dejavla.data.lerobot import encoder, writer
 from dejavla.schema import Segment
@@ -58,3 +61,22 @@ def test_lerobot_reads_the_same_rows_pictures_and_tasks(tmp_path, monkeypatch):
         )
     np.testing.assert_array_equal(read["chunks"][18], actions[[18, 19, 19, 19]])
     np.testing.assert_allclose(read["action/q99"], np.quantile(actions, 0.99, axis=0), rtol=1e-5)
+
+
+@pytest.mark.skipif(not PEER_PYTHON, reason="DEJAVLA_PEER_PYTHON does not name an interpreter with LeRobot")
+def test_lerobot_reads_recorded_trials(tmp_path):
+    actions = []
+    for instruction, steps, success in [(TASKS[0], 5, False), (TASKS[1], 6, True)]:
+        with dejavla.record(policy_with("flow"), tmp_path / "trials", instruction) as trial:
+            actions += [trial.step(at(step)) for step in range(steps)]
+            trial.finish(success)
+    script = Path(__file__).with_name("read_with_lerobot.py")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
+    subprocess.run([PEER_PYTHON, script, tmp_path / "trials", tmp_path / "read.npz"], check=True, env=offline)
+    read = np.load(tmp_path / "read.npz")
+    np.testing.assert_array_equal(read["action"], actions)
+    np.testing.assert_array_equal(
+        read["observation.images.top"][5:].transpose(0, 2, 3, 1), EPISODE.pictures["top"][:6]
+    )
+    assert read["task"].tolist() == [TASKS[0]] * 5 + [TASKS[1]] * 6
+    assert read["next.success"].tolist() == [False] * 10 + [True]

@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from late import Delayed
 from robots import ROBOTS, episodes_of, write_robots
 from small import (
     ARM,
@@ -29,6 +30,7 @@ from dejavla.backbones import BACKBONES
 from dejavla.client import remote
 from dejavla.client.link import Link
 from dejavla.methods import METHODS
+from dejavla.serving import Server
 from dejavla.serving.batching import Batcher
 
 
@@ -222,3 +224,21 @@ def test_each_client_chooses_its_robot(serving, tmp_path):
             np.testing.assert_array_equal(reply["actions"], expected)
             with vla_eval(server, f"?robot={name}") as harness:
                 np.testing.assert_array_equal(harness.act(observation), expected[0])
+
+
+def test_uaor_runs_in_the_server_and_its_trace_reaches_the_client(tmp_path):
+    run = make_rig(method="flow").save(tmp_path / "run")
+    uaor = {"gamma": 0, "alpha": 0.5}
+    plain, local = dejavla.load(run), dejavla.load(run, uaor=uaor)
+    with Server(run, port=0, uaor=uaor) as server:
+        remote_policy = dejavla.connect(server.url)
+        np.testing.assert_array_equal(act(remote_policy, EPISODE), act(local, EPISODE))
+        assert not np.array_equal(act(remote_policy, EPISODE), act(plain, EPISODE))
+        server._batcher._worker.submit(eventually, lambda: len(server._batcher._waiting) == 2)
+        with ThreadPoolExecutor(2) as pool:
+            batched = list(pool.map(lambda seed: act(remote_policy, EPISODE, 4, seed), (1, 2)))
+        np.testing.assert_allclose(batched, [act(local, EPISODE, 4, seed) for seed in (1, 2)], atol=1e-4)
+        controllers = [Delayed(policy.start(TASKS[0]), 2) for policy in (remote_policy, local)]
+        for step in range(8):
+            np.testing.assert_array_equal(*(each.step(at(step)) for each in controllers))
+        assert controllers[0].trace == controllers[1].trace and "uaor" in controllers[0].trace

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import DisallowNone, arg
 
-from dejavla.cli.arguments import Device, RunFolder
+from dejavla.cli.arguments import Device, RunFolder, Switch
 from dejavla.cli.flags import flags_for, given
 from dejavla.cli.reinjection import WithUAOR
 from dejavla.serving import ServeSettings, serve
@@ -24,6 +24,10 @@ class Command(WithUAOR):
         DisallowNone[Literal["float32", "bfloat16"] | None], arg(help_behavior_hint="(default: the policy's)")
     ] = None
     """The precision of matrix products."""
+    robot: Annotated[DisallowNone[str | None], arg(metavar="NAME", help_behavior_hint="")] = None
+    """Of a run with several robots, the one for clients that name none."""
+    compile: Switch = False
+    """Spend the start on torch.compile, for faster chunks."""
     settings: Annotated[Flags, arg(name="")] = field(default_factory=lambda: Flags())
 
     def run(self) -> None:
@@ -31,6 +35,8 @@ class Command(WithUAOR):
             self.folder,
             device=self.device,
             dtype=self.dtype,
+            robot=self.robot,
+            compile=self.compile,
             uaor=self.switches,
             **given(self.settings, ServeSettings),
         )

@@ -13,6 +13,7 @@ from dejavla.backbones.fleet import Member
 from dejavla.backbones.scaling import Scaling
 from dejavla.control import Controller, Profile, RealtimeController
 from dejavla.control.observation import check_instruction, check_seed
+from dejavla.control.predictor import ForRobot
 from dejavla.errors import UserError
 from dejavla.policy.foreign import Checkpoint
 from dejavla.policy.graphs import speed_up
@@ -28,7 +29,7 @@ from dejavla.uaor.settings import Switches, UAORSettings
 
 
 @dataclass(frozen=True, eq=False)
-class Policy:
+class Policy(ForRobot):
     config: RunConfig = field(repr=False)
     model: Model = field(repr=False)
     scaling: Scaling = field(repr=False)  # With several robots, the joint one's.
@@ -71,22 +72,6 @@ class Policy:
     @property
     def robot(self) -> Robot:
         return self.member.robot
-
-    @property
-    def cameras(self) -> tuple[str, ...]:
-        return self.robot.cameras
-
-    @property
-    def state_dim(self) -> int:
-        return self.robot.state_dim
-
-    @property
-    def action_dim(self) -> int:
-        return self.robot.action_dim
-
-    @property
-    def fps(self) -> float:
-        return self.robot.fps
 
     @property
     def instructions(self) -> tuple[str, ...]:

@@ -90,6 +90,7 @@ class Run:
         self.metrics = self.path / "metrics.jsonl"
         self.exhibits = self.path / "exhibits.json"
         self.evaluations = self.path / "evaluations"
+        self.trials = self.path / "trials"  # Folders that `dejavla.record` wrote.
         self.report = self.path / "report.html"
 
     @cached_property

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dejavla.evaluation.html.charts import Axis, Chart
-from dejavla.evaluation.html.records import Rollout, Simulated
+from dejavla.evaluation.html.records import Rollout
 from dejavla.evaluation.html.wording import value_text
 from dejavla.files import PNG_ADDRESS
 from dejavla.uaor.settings import TRACE_KEY
@@ -33,7 +33,7 @@ class Film:
     strips: dict[str, dict[int, str]]  # The trace's pictures, by key and by the step from which each holds.
 
 
-def choose_films(evaluations: Sequence[Simulated], folder: Path) -> list[list[Film]]:
+def choose_films(evaluations: Sequence[Mapping[str, Any]], folder: Path) -> list[list[Film]]:
     """For each evaluation, the videos that exist and fit. Evaluations are served in the order given."""
     room = VIDEO_BYTES
     films: list[list[Film]] = []

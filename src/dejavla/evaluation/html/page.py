@@ -12,6 +12,7 @@ from dejavla.evaluation.html.curves import lanes, training_curves
 from dejavla.evaluation.html.entropy import entropy_map
 from dejavla.evaluation.html.films import choose_films
 from dejavla.evaluation.html.records import read_records
+from dejavla.evaluation.html.trials import summarise_trials
 from dejavla.files import write_text
 from dejavla.policy.run import Run, RunConfig
 from dejavla.policy.settings import GROUPS
@@ -46,13 +47,17 @@ def report(run: str | Path) -> Path:
     folder = Run(run)
     config = folder.config
     records = read_records(folder)
+    trials = [summarise_trials(name, outcomes) for name, outcomes in records.trials.items()]
+    films = choose_films([*trials, *records.simulated], folder.evaluations)
     page = _TEMPLATES.get_template("page.html").render(
         name=folder.path.resolve().name,
         finished=folder.weights.exists(),
         config=config,
         settings=_flags(config),
         records=records,
-        films=choose_films(records.simulated, folder.evaluations),
+        trials=trials,
+        trial_films=films[: len(trials)],
+        films=films[len(trials) :],
         stages=training_curves(records.logs),
         version=version("dejavla"),
     )

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, FiniteFloat, TypeAdapter, ValidationErro
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from dejavla.console import say
+from dejavla.data.lerobot.appender import OUTCOMES
 from dejavla.errors import UserError
 from dejavla.policy import Run
 from dejavla.policy.calibration import Calibration
@@ -109,6 +110,19 @@ class Findings(TypedDict):
     timeline: Entropies
 
 
+class Outcome(TypedDict):
+    """A trial on a real robot."""
+
+    episode: int
+    instruction: str
+    success: bool | None
+    note: str
+    date: str
+    steps: int
+    seconds_per_step: float
+    trace: list[Note]
+
+
 class Simulated(Rate):
     kind: Literal["env"]
     date: str
@@ -141,6 +155,7 @@ class Offline(TypedDict):
     uaor: NotRequired[Reinjected]
 
 
+_OUTCOME = TypeAdapter(Outcome)
 _LOG = TypeAdapter(Log)
 _FINDINGS = TypeAdapter(Findings)
 _EXHIBITS = TypeAdapter(list[Gallery | Timeline])
@@ -153,6 +168,7 @@ class Records:
     exhibits: list[Gallery | Timeline]
     simulated: list[Simulated]  # Those of most episodes first, then the newest.
     offline: list[Offline]
+    trials: dict[str, dict[Path, Outcome]]  # By the name of their folder, then by file.
     calibration: Findings | None
     unreadable: list[str]  # Files, relative to the run.
 
@@ -178,11 +194,16 @@ def read_records(run: Run) -> Records:
     # Hidden files are the drafts of writers at work.
     found = (read(path, _EVALUATION.validate_json) for path in sorted(run.evaluations.glob("[!.]*.json")))
     evaluations = sorted(filter(None, found), key=lambda each: (each["episodes"], each["date"]), reverse=True)
+    trials: dict[str, dict[Path, Outcome]] = {}
+    for path in sorted(run.trials.glob(f"*/{OUTCOMES}/[!.]*.json")):
+        if outcome := read(path, _OUTCOME.validate_json):
+            trials.setdefault(path.parents[1].name, {})[path] = outcome
     return Records(
         logs=logs or [],
         exhibits=exhibits or [],
         simulated=[each for each in evaluations if each["kind"] == "env"],
         offline=[each for each in evaluations if each["kind"] == "data"],
+        trials=trials,
         calibration=calibration,
         unreadable=unreadable,
     )
