@@ -8,6 +8,7 @@ clock, with a real server that sleeps for 200 ms, and counts the ticks without a
 """
 
 import argparse
+import os
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -70,7 +71,7 @@ def real_clock(policy: dejavla.Policy, ticks: int) -> dict:
 
     picture = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
     observation = {"images": dict.fromkeys(policy.cameras, picture), "state": policy.scaling.state.centre}
-    figures = {}
+    figures: dict = {"load_average": round(os.getloadavg()[0], 1)}  # A busy machine adds to the delay.
     with mock.patch.object(dejavla.Policy, "sample_together", late), Server(policy, port=0) as server:
         for where, served in {"local": policy, "remote": dejavla.connect(server.url)}.items():
             with served.start(policy.instructions[0], realtime=True) as controller:

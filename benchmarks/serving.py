@@ -46,7 +46,7 @@ def observation_for(policy: dejavla.Policy, step: int) -> dict:
 
 
 def processor_seconds(server: psutil.Process) -> float:
-    return sum(server.cpu_times()[:2])
+    return time.clock_gettime(~server.pid << 3 | 2)  # Linux's clock of a process; psutil counts in 10 ms.
 
 
 def added_time(run: Path, policy: dejavla.Policy, chunks: int) -> dict:
@@ -73,10 +73,12 @@ def added_time(run: Path, policy: dejavla.Policy, chunks: int) -> dict:
                 wall[name].append(1000 * (time.perf_counter() - began))
                 processor[name].append(1000 * (processor_seconds(server) + time.process_time() - used))
     figures: dict = {"chunks": chunks, "local_ms": round(float(np.median(wall["local"])), 2)}
+    figures["local_processor_ms"] = round(float(np.median(processor["local"])), 2)
+    figures["load_average"] = round(psutil.getloadavg()[0], 1)
     for name in ("openpi", "connect"):
         figures[name] = {
             "added_ms": round(float(np.median(wall[name]) - np.median(wall["local"])), 2),
-            "added_processor_ms": round(float(np.mean(processor[name]) - np.mean(processor["local"])), 2),
+            "added_processor_ms": round(float(np.median(processor[name]) - np.median(processor["local"])), 2),
         }
     return figures
 

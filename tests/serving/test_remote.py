@@ -21,6 +21,7 @@ from small import (
     make_rig,
     train_small,
     unit_noise,
+    write_arm_dataset,
 )
 from wires import EPISODE, EVERY_METHOD, at, eventually, openpi, policy_with, vla_eval
 
@@ -227,7 +228,8 @@ def test_each_client_chooses_its_robot(serving, tmp_path):
 
 
 def test_uaor_runs_in_the_server_and_its_trace_reaches_the_client(tmp_path):
-    run = make_rig(method="flow").save(tmp_path / "run")
+    run = train_small(write_arm_dataset(tmp_path / "data"), tmp_path / "run", method="flow", steps=2)
+    dejavla.calibrate(run, tmp_path / "data")
     uaor = {"gamma": 0, "alpha": 0.5}
     plain, local = dejavla.load(run), dejavla.load(run, uaor=uaor)
     with Server(run, port=0, uaor=uaor) as server:
