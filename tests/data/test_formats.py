@@ -81,6 +81,12 @@ def test_demos_are_sorted_by_number_and_several_files_are_numbered_in_turn(tmp_p
     assert [it.index for it in open_dataset(tmp_path, skip_episodes=4)] == [0, 1, 2, 3, 5]
 
 
+def test_a_file_for_each_demo(tmp_path, episodes):
+    for episode in episodes:
+        formats.write_robomimic(tmp_path, [episode]).rename(tmp_path / f"episode_{episode.index}.hdf5")
+    assert_same(open_dataset(tmp_path, instruction="open the drawer"), episodes)
+
+
 def test_a_replayed_libero_file_is_not_shifted_and_is_named_by_its_task(tmp_path, episodes):
     (path,) = formats.write_libero(tmp_path, episodes).iterdir()
     with h5py.File(path, "r+") as file:

@@ -17,7 +17,8 @@ from dejavla.data.selection import flag
 from dejavla.errors import UserError
 from dejavla.schema import Picture
 
-SAMPLED_CLIPS = 32
+SAMPLED_CLIPS = 128  # All of a first dataset's.
+MANY_EPISODES, FEWER_CLIPS = 1000, 32  # Their rows and indexes already take seconds.
 SAMPLED_STEPS = 5
 BLACK = 12  # The brightest grey level of a black picture.
 SAME = 3  # Grey levels by which a codec changes a repeated picture.
@@ -43,7 +44,8 @@ def check_cameras(
     _check_files(episodes, cameras, report)
     lost = {index for fault in report.faults for index in fault.episodes}
     whole = [episode for episode in episodes if episode.index not in lost]
-    count = len(whole) if thorough else min(max(SAMPLED_CLIPS // len(cameras), 1), len(whole))
+    budget = FEWER_CLIPS if len(episodes) > MANY_EPISODES else SAMPLED_CLIPS
+    count = len(whole) if thorough else min(max(budget // len(cameras), 1), len(whole))
     viewed = [whole[position] for position in np.linspace(0, len(whole) - 1, count).round().astype(int)]
     clips = [(episode, camera) for camera in cameras for episode in viewed]
     found: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -63,9 +65,11 @@ def check_cameras(
         "" if len(viewed) == len(whole) else f"; {len(viewed)} were viewed, and inspect --thorough views all"
     )
     for (camera, ailment), indices in found.items():
-        report.notes.append(
-            in_episodes(f"Camera {camera!r} {ailment}{more}", indices, flag("skip-cameras", camera))
-        )
+        clause, remedy = f"Camera {camera!r} {ailment}", flag("skip-cameras", camera)
+        if len(indices) == len(viewed):
+            report.notes.append(Finding(f"{clause}, in every episode viewed. Remedy: {remedy}", indices))
+        else:
+            report.notes.append(in_episodes(clause + more, indices, remedy))
     return report
 
 

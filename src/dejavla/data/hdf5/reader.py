@@ -32,9 +32,12 @@ class _Place(NamedTuple):
     group: str = ""  # Empty if the file is one episode.
 
     def within(self, file: h5py.File) -> h5py.Group:
-        group = member(file, self.group) if self.group else file
+        name, *others = [self.group] if self.group else (demo_names(file) or {0: ""}).values()
+        if others:
+            raise UserError(f"{self.path} is named as one episode and holds several. Rename it.")
+        group = member(file, name) if name else file
         if not isinstance(group, h5py.Group):
-            raise ValueError(f"{self.group} is no group")
+            raise ValueError(f"{name} is no group")
         return group
 
 
@@ -158,7 +161,7 @@ def _episode(index: int, place: _Place, layout: _Layout) -> StoredEpisode:
 
         if np.array_equal(group.attrs.get("success"), False):
             oddities.append(FAILED)
-        prefix = f"{place.group}/" if place.group else ""
+        prefix = f"{group.name}/".lstrip("/")
         return StoredEpisode(
             index=index,
             instruction=read_instruction(dialect.format, path, group) or layout.instruction,
