@@ -62,7 +62,7 @@ def _by_group(rollouts: Sequence[Rollout]) -> dict[str, Any]:
         return {}
     groups = {
         name: _success_rate([rollout for rollout in rollouts if rollout.trial.task.group == name])
-        for name in sorted({task.group for task in scored if task.group})
+        for name, _ in Counter(task.group for task in find_tasks(first.suite)).most_common()
     }
     return {"groups": groups, "group_mean": fmean(group["success"] for group in groups.values())}
 

@@ -31,7 +31,7 @@ class Scene:
         # The scripted experts need the goal, which the cached observation space would clip to zero.
         env._partially_observable = False
         del env.sawyer_observation_space
-        self._usual_start = env.hand_init_pos
+        self._usual_start = np.array(env.hand_init_pos)
         self._physics_steps = env.frame_skip  # In one control step.
         self._readings = np.zeros(39)  # Hand, gripper, objects and goal. Policies get the first four.
 
