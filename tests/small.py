@@ -48,7 +48,9 @@ _FRAMES = {"feature_channels": 4, "pixel_size": 16}
 _MAPWAM_WIDTHS = {"planner_width": 32, "plan_width": 32, "progress_width": 32}
 MEMORY_SETTINGS: dict[str, dict[str, Any]] = {
     "history": _FRAMES | {"width": 32, "stride": 2},
-    "mapwam": _FRAMES | _MAPWAM_WIDTHS | {"planner_layers": 2, "planner_batch": 8, "plan_steps": 2},
+    "mapwam": _FRAMES
+    | _MAPWAM_WIDTHS
+    | {"planner_layers": 2, "planner_batch": 8, "plan_steps": 2, "writer": "none"},
     "xr1": {"width": 16, "layers": 1, "channels": 4, "pixel_size": 16, "code_dim": 8, "tokenizer_batch": 8},
 }
 
@@ -199,7 +201,7 @@ class Rig:
         folder.mkdir()
         run = Run(folder)
         run.create(self.config, self.corpus.scaling)
-        self.model.backbone.save_files(run.backbone_files)
+        self.model.save_files(run.backbone_files)
         write_tensors(run.weights, self.model.state_dict())
         return folder
 

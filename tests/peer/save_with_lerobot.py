@@ -231,6 +231,7 @@ def save_shrunken(folder):
         record(policy, folder / name)
     vlm = policy.model.paligemma_with_expert.paligemma
     bare = transformers.PaliGemmaForConditionalGeneration(vlm.config)
+    bare.load_state_dict(vlm.state_dict())
     bare.save_pretrained(folder / "gemma")
 
 

@@ -148,6 +148,22 @@ def test_cameras_have_the_names_of_the_users_data_and_may_be_left_out_but_not_mi
         chunk(folder, OBSERVATION | {"images": {"front": top, "wirst": wrist}})
 
 
+def test_cameras_that_fine_tuning_left_unused_are_not_asked_for(tmp_path):
+    folder = copy("smolvla", tmp_path)
+    camera, keys = (
+        {"type": "VISUAL", "shape": [3, 32, 32]},
+        ["observation.images.camera1", "observation.images.camera3"],
+    )
+    edit(folder / "config.json", lambda saved: saved["input_features"].update(dict.fromkeys(keys, camera)))
+    step = {
+        "registry_name": "rename_observations_processor",
+        "config": {"rename_map": {"observation.images.up": keys[0]}},
+    }
+    edit(folder / "policy_preprocessor.json", lambda saved: {"steps": [step, *saved["steps"]]})
+    assert dejavla.load(folder).cameras == ("top", "wrist", "up")
+    assert dejavla.load(folder, options={"cameras": ["camera3", "top"]}).cameras == ("top", "camera3")
+
+
 def test_a_hub_id_is_fetched_without_pickles(monkeypatch):
     def download(name, revision, allow_patterns):
         assert (name, revision) == ("someone/policy", "v2")

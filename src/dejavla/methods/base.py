@@ -6,6 +6,7 @@ stream's tokens and width.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -122,6 +123,9 @@ class Method(nn.Module):
     def stages(self, corpus: Corpus) -> Sequence[Stage]:
         """The stages that come before the policy's."""
         return ()
+
+    def save_files(self, folder: Path) -> None:
+        """As `Backbone.save_files`. On loading, the folder is `Layout.files`."""
 
     def policy_parts(self) -> Sequence[nn.Module]:
         """What trains together with the backbone."""

@@ -23,7 +23,7 @@ _LONGEST_TEXT = 256  # Tokens.
 
 
 @contextmanager
-def _opening(source: str | Path, remedy: str) -> Iterator[Any]:
+def opening(source: str | Path, remedy: str) -> Iterator[Any]:
     """Yields the transformers package, kept quiet."""
     if find_spec("transformers") is None:
         raise UserError(
@@ -38,7 +38,7 @@ def _opening(source: str | Path, remedy: str) -> Iterator[Any]:
         yield transformers
     except Exception as error:  # The hub, the file formats and each architecture raise their own kinds.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise UserError(f"The encoder {source} cannot be used ({cause}). {remedy}") from None
+        raise UserError(f"The model {source} cannot be used ({cause}). {remedy}") from None
     finally:
         transformers.logging.set_verbosity(verbosity)
         if bars:
@@ -75,7 +75,7 @@ class PictureEncoder(nn.Module):
 
     @classmethod
     def pretrained(cls, source: str, remedy: str) -> Self:
-        with _opening(source, remedy) as transformers:
+        with opening(source, remedy) as transformers:
             model = _load(transformers, source)
             found = (
                 transformers.utils.cached_file(source, name, _raise_exceptions_for_missing_entries=False)
@@ -92,7 +92,7 @@ class PictureEncoder(nn.Module):
     @classmethod
     def blank(cls, folder: Path) -> Self:
         """From what `save_shape` wrote, to load weights into."""
-        with _opening(folder, "Copy the run's whole folder.") as transformers:
+        with opening(folder, "Copy the run's whole folder.") as transformers:
             config = transformers.AutoConfig.from_pretrained(
                 folder.resolve(strict=True), trust_remote_code=False
             )
@@ -133,7 +133,7 @@ class TextEncoder:
     """Sentences to unit vectors: the mean of their tokens. It runs on the CPU, once for each sentence."""
 
     def __init__(self, source: str | Path, remedy: str) -> None:
-        with _opening(source, remedy) as transformers:
+        with opening(source, remedy) as transformers:
             self._model = _load(transformers, source).eval().requires_grad_(False)
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             self._lock = threading.Lock()  # A tokenizer serves one thread at a time.
@@ -141,7 +141,7 @@ class TextEncoder:
             self.width = len(self.encode("wait"))
 
     def save(self, folder: Path) -> None:
-        with _opening(folder, "Free some space, and train again."):
+        with opening(folder, "Free some space, and train again."):
             self._model.save_pretrained(folder)
             self._tokenizer.save_pretrained(folder)
 

@@ -8,6 +8,7 @@ With several robots, A is the folded robot's width (see `backbones/fleet.py`).
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -58,6 +59,12 @@ class Model(nn.Module):
             self.add_module(name, self.methods[-1])
         gated = settings.methods if self.backbone.pretrained else []
         self.gates: Any = nn.ModuleDict({name: Gate(self.backbone) for name in gated})
+
+    def save_files(self, folder: Path) -> None:
+        """All but the weights that it needs in order to be built again without a network."""
+        self.backbone.save_files(folder)
+        for method in self.methods:
+            method.save_files(folder)
 
     def policy_parts(self) -> list[nn.Module]:
         """What the policy's stage trains, but for the backbone's `frozen_parts`."""

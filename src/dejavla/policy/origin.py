@@ -52,7 +52,7 @@ class Origin:
     def named_by(cls, settings: Mapping[str, Any]) -> Self | None:
         """What a training's settings start from, or what their backbone does by default."""
         backbone = BACKBONES.get(str(settings.get("backbone")))
-        source = settings.get("start_from") or (backbone and backbone.default_origin)
+        source = settings.get("start_from") or (backbone.default_origin if backbone else None)
         if not source and backbone and backbone.pretrained:
             raise UserError(f"{settings['backbone']} needs weights to start from. Give --from a checkpoint.")
         return cls(source) if source else None
@@ -108,14 +108,11 @@ class Origin:
             else:
                 say(f"The statistics of {self.source} are kept.")
                 # An outlier in a dimension that was nearly constant must not wreck the training.
-                limited = {
-                    part: replace(getattr(kept, part), limit=fitted.state.limit)
-                    for part in ("state", "past", "chunk")
-                }
-                own = {"low": fitted.low, "high": fitted.high} | (
-                    {} if isinstance(self._saved, Run) else {"action": fitted.action}
+                state, past, coming = (
+                    replace(scale, limit=fitted.state.limit) for scale in (kept.state, kept.past, kept.chunk)
                 )
-                return replace(kept, **limited, **own)
+                action = kept.action if isinstance(self._saved, Run) else fitted.action
+                return Scaling(state, action, past, coming, kept.anchors, fitted.low, fitted.high)
         return self._in_its_manner(fitted, np.concatenate(states), np.concatenate(actions))
 
     def _own_scaling(self, robot: Robot, chunk: int) -> Scaling:
@@ -220,7 +217,7 @@ def _initialise(backbone: nn.Module) -> None:
     for name, module in backbone.named_modules():
         if any(weight.is_meta for weight in module.parameters(recurse=False)):
             module.to_empty(device="cpu", recurse=False)
-            module.reset_parameters()  # type: ignore[operator]
+            module.reset_parameters()
             if name.startswith(("action_out", "modulation")):
                 with torch.no_grad():
                     for weight in module.parameters():

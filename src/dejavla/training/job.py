@@ -92,7 +92,7 @@ def train(
                         folder.clear(run)
                     if not run.weights.exists():
                         run.create(config, trained.scaling)
-                        model.backbone.save_files(run.backbone_files)
+                        model.save_files(run.backbone_files)
             run.config = config
             folder.check_shared(run, team)
             if run.weights.exists():
@@ -194,7 +194,9 @@ def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.d
     save_exhibits(run, [replace(exhibit, caption=f"{exhibit.caption} {origin}") for exhibit in exhibits])
     if policy:
         calibrate_on(model, run.path, trained, held_out, seconds=_CALIBRATION_SECONDS)
-    if policy and held_out:
+    if policy and held_out and model.backbone.pretrained and device.type == "cpu":
+        say("Scoring the held-out episodes could take hours on a CPU. `dejavla eval --data` does it.")
+    elif policy and held_out:
         _score(run, policy, held_out)
     say(f"Report: {report(run.path)}")
 

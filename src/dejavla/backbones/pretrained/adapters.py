@@ -1,7 +1,7 @@
 """Weight adapters: which tensors of a LeRobot checkpoint make each of a backbone's own."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -21,7 +21,7 @@ class Recipe:
     """Tensors that are joined along their first axis, and then changed."""
 
     weight: str | None  # None where they must be in the file, though they cannot affect an action.
-    parts: dict[str, Shape]
+    parts: Mapping[str, Shape]
     change: Callable[[Tensor], Tensor] = field(default=lambda joined: joined)
 
 
@@ -179,6 +179,7 @@ def _stream(stream: Stream, ours: str, theirs: str, words: Sequence[str]) -> Ite
             part: None if layer.keys_only else f"{own}.{part}"
             for part in ("mix", "before_feed_forward", "expand", "contract")
         }
+        linears: list[tuple[str | None, dict[str, int], int]]
         if layer.crosses:
             linears = [
                 (f"{own}.read_keys", {key: shared}, shared),

@@ -45,7 +45,11 @@ class WordHead(nn.Module):
     def __init__(self, architecture: Architecture, words: nn.Embedding) -> None:
         super().__init__()
         self.norm = nn.RMSNorm(architecture.width, architecture.epsilon)
-        self.scores = nn.Linear(*words.weight.shape[::-1], bias=False) if architecture.own_head else None
+        self.scores = (
+            nn.Linear(architecture.width, architecture.vocabulary, bias=False)
+            if architecture.own_head
+            else None
+        )
         self._words = (words,)  # In a tuple, so that the table is saved only once.
 
     @property

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dejavla.backbones.words import nearest_instruction
 from dejavla.methods.mapwam.glimpses import thin
 from dejavla.methods.mapwam.planners import Records, dropped_records
 from dejavla.methods.mapwam.planning import Planning
 from dejavla.methods.mapwam.segments import FRAMES, record_steps
+from dejavla.methods.mapwam.writer import DONE, Notebook
 from dejavla.nn.trunk import KeyValues
 
 
@@ -28,6 +30,8 @@ class Memory:
         self.pending = {0: first}  # The frames since the latest record, by step.
         self.language_keys: KeyValues | None = None
         self.visual_keys: KeyValues | None = None
+        self.notebook = None if planning.writer is None else Notebook(planning.writer, picture)
+        self.words: str | None = None  # Of the latest step, if the writer wrote it.
 
     def file(self, label: Tensor, start: int, stop: int, picture: Tensor) -> None:
         """Make a record of the segment that has just ended, under its label [1], with its latest picture."""
@@ -40,6 +44,9 @@ class Memory:
         self.finished += 1
         if dropped or not self._settings.kv_cache:
             self.language_keys = self.visual_keys = None
+
+        if self.notebook is not None:
+            self.notebook.file(self.words or self._planning.segmenter.labels[int(label)], picture, dropped)
 
         def grown(held: Tensor, new: Tensor) -> Tensor:
             return torch.cat([held[:, :1], held[:, 1 + dropped :], new[:, None]], dim=1)
@@ -54,8 +61,18 @@ class Memory:
 
     def next_label(self) -> Tensor:
         """int64 [1]. Ask once for each record."""
-        logits, self.language_keys = self._planning.language(self.records, self.language_keys)
-        return self._planning.choose_labels(logits[:, -1], self.records.task, may_end=self.finished > 0)
+        planning, task = self._planning, self.records.task
+        logits, self.language_keys = planning.language(self.records, self.language_keys)
+        written, self.words = self.notebook and self.notebook.next_step(int(task)), None
+        if written == DONE and self.finished:
+            return task.new_full((1,), planning.done)
+        if written and written != DONE:
+            # The visual planner and the pace of progress know only the labels that were demonstrated.
+            known = planning.segmenter.allowed[int(task)].nonzero()[:, 0]
+            labels = [planning.segmenter.labels[label] for label in known.tolist()]
+            self.words = written
+            return known[nearest_instruction(written, labels), None]
+        return planning.choose_labels(logits[:, -1], task, may_end=self.finished > 0)
 
     def next_plan(self, label: Tensor, generator: torch.Generator) -> Tensor | None:
         """[1, N, D], if there is a visual planner. Ask at most once for each record."""

@@ -4,6 +4,7 @@ Axes: B batch, M segments, N = 8 frames, D a frame's width, H chunk length, A ac
 """
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -54,7 +55,7 @@ class MaPWAM(Method):
         super().__init__(settings, layout, backbone)
         self.settings = settings
         self.frame_stride = settings.stride
-        self.planning = Planning(self.name, settings, layout)
+        self.planning = Planning(self.name, settings, layout, pretrained=backbone.pretrained)
         frames, geometry = self.planning.frames, backbone.expert.geometry
         self.plan = PlanExpert(settings, frames, self.planning.segmenter.labels, geometry)
         self.progress = ProgressExpert(settings, layout.chunk, backbone)
@@ -68,6 +69,10 @@ class MaPWAM(Method):
 
     def stages(self, corpus: Corpus) -> Sequence[Stage]:
         return self.planning.stages(corpus)
+
+    def save_files(self, folder: Path) -> None:
+        if self.planning.writer is not None:
+            self.planning.writer.save_files(folder)
 
     def policy_parts(self) -> Sequence[nn.Module]:
         return [part for part in (self.plan, self.progress, self.video, self.history) if part is not None]
@@ -146,7 +151,10 @@ class MaPWAM(Method):
     def instruct(self, recalled: Brief, instructions: Sequence[str]) -> Sequence[str]:
         """The step joins the task, if it has words of its own. A discovered one has only a number."""
         given = self.planning.segmenter.given
-        steps = [given[label] if label < len(given) else None for label in recalled.label.tolist()]
+        steps = [
+            recalled.words or given[label] if label < len(given) else None
+            for label in recalled.label.tolist()
+        ]
         return [
             task if step in (None, task) else f"{task}. Now: {step}"
             for task, step in zip(instructions, steps, strict=True)

@@ -21,6 +21,7 @@ from dejavla.methods.mapwam.planners import LanguagePlanner, VisualPlanner
 from dejavla.methods.mapwam.segmenter import Segmenter
 from dejavla.methods.mapwam.settings import MaPWAMSettings
 from dejavla.methods.mapwam.stories import Stories, cut_stories, language_figures, visual_figures
+from dejavla.methods.mapwam.writer import USUAL_WRITER, Page, Writer
 from dejavla.schema import Floats
 
 _MATCHES = 32  # In a batch.
@@ -28,7 +29,9 @@ _SCORED = 64  # Draws of held-out episodes.
 
 
 class Planning(nn.Module):
-    def __init__(self, owner: str, settings: MaPWAMSettings, layout: Layout) -> None:
+    def __init__(
+        self, owner: str, settings: MaPWAMSettings, layout: Layout, *, pretrained: bool = False
+    ) -> None:
         super().__init__()
         self.settings = settings
         self.frames = FrameEncoder(owner, settings, layout)
@@ -40,6 +43,10 @@ class Planning(nn.Module):
         self.visual = VisualPlanner(*parts) if settings.visual_plan else None
         # Trained whatever the calibration, so that all three can be compared on one set of weights.
         self.alignment = Alignment(self.frames.width) if settings.visual_plan else None
+        source = settings.writer
+        if source == "auto":
+            source = USUAL_WRITER if pretrained and self.segmenter.given else "none"
+        self.writer = None if source == "none" else Writer(source, settings, layout, self.segmenter.labels)
 
     def prepare(self, corpus: Corpus, *, learn: bool = False) -> None:
         self.frames.prepare(corpus)
@@ -65,7 +72,32 @@ class Planning(nn.Module):
             begin=begin,
             score=self._score,
         )
-        return [self.frames.stage(corpus), planners]
+        return [self.frames.stage(corpus), planners, *self._writing(corpus)]
+
+    def _writing(self, corpus: Corpus) -> list[Stage]:
+        if (writer := self.writer) is None:
+            return []
+        writer.add_adapters()
+
+        def page(corpus: Corpus, random: np.random.Generator, noise: np.random.Generator | None) -> Page:
+            segments = self.segmenter.segments(corpus)
+            chosen = segments.draw(random, self.settings.writer_batch)
+            return writer.page(corpus, segments, self.frames.view, chosen, noise)
+
+        def score(corpus: Corpus) -> Figures:
+            self.prepare(corpus)
+            return writer.figures(page(corpus, np.random.default_rng(0), None))
+
+        stage = Stage(
+            name="writer",
+            share=self.settings.writer_share,
+            trains=[writer],
+            draw=lambda random, _: page(corpus, random, random),
+            figures=lambda batch, _: writer.figures(batch),
+            begin=lambda: self.prepare(corpus),
+            score=score,
+        )
+        return [stage]
 
     def choose_labels(self, logits: Tensor, tasks: Tensor, may_end: bool) -> Tensor:
         """The best of logits [B, L + 1] among the labels that each task [B] was shown with."""

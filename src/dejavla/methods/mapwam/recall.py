@@ -31,6 +31,7 @@ class Brief(NamedTuple):
     progress: Tensor  # [B]
     plan_keys: KeyValues | None = None  # Of the label and the plan, if they have been encoded.
     history: Past | KeyValues | None = None  # Only for the comparison with full history.
+    words: str | None = None  # The step as the writer put it, for every sample.
 
 
 class PlanRecall(Recall):
@@ -119,7 +120,8 @@ class PlanRecall(Recall):
             return
         plan = self._memory.next_plan(label, self._generator)
         keys = self._expert(label, plan) if self._settings.kv_cache else None
-        self._brief, self._first_frame = Brief(label, plan, self._frame.new_zeros(1), keys), self._frame
+        self._brief = Brief(label, plan, self._frame.new_zeros(1), keys, words=self._memory.words)
+        self._first_frame = self._frame
         self._progress = Progress(
             self._settings, self._now, float(self._planning.segmenter.usual_steps[label])
         )
@@ -134,7 +136,7 @@ class PlanRecall(Recall):
         return calibrate_by_distance(estimate, self._frame, anchors)
 
     def _trace(self, progress: float) -> dict[str, Any]:
-        words = self._planning.segmenter.labels[int(self._brief.label)]
+        words = self._brief.words or self._planning.segmenter.labels[int(self._brief.label)]
         trace: dict[str, Any] = {
             "doing": words if self._done_at is None else "done",
             "progress": round(progress, 3),

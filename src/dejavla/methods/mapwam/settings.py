@@ -76,6 +76,15 @@ class MaPWAMSettings(FrameSettings):
     """Episodes in each update of the planners."""
     planners_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """Share of the run that trains the planners."""
+    writer: str = "auto"
+    """A SmolVLM, by hub id or folder, to tune as the language planner, or none. auto takes SmolVLM2-500M on
+    a pretrained backbone, if the data has labels."""
+    writer_rank: Count = 32
+    """Rank of its LoRA adapters."""
+    writer_batch: Count = 4
+    """Episodes in each of its updates."""
+    writer_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """Share of the run that tunes it."""
     plan_width: Count = 96
     """Width of the executor's streams for the plan and the future frames."""
     progress_width: Count = 64

@@ -37,6 +37,7 @@ _UNSUPPORTED = (
     "use_delta_joint_actions_aloha",
 )
 _CAMERA_PREFIX = re.compile(r"^observation\.(images\.)?")
+_NUMBERED = re.compile(r"camera\d")
 _UNBOUNDED = np.float32(1e30)
 
 
@@ -44,6 +45,7 @@ class Options(Settings):
     """What a checkpoint does not record."""
 
     statistics: str | dict[str, dict[str, Any]] | None = None
+    cameras: tuple[str, ...] = ()
     fps: Positive = 30.0
     image_pad_value: float = 0.0
     state_in_prompt: bool = True
@@ -158,11 +160,18 @@ class Checkpoint(LanguageModel):
         """The height of each camera's pictures, in order, under the names that its user's data has."""
         with reading(self.path / "config.json"):
             renamed = {new: old for old, new in self.steps.config(RENAME).get("rename_map", {}).items()}
-            return {
+            declared = {
                 _CAMERA_PREFIX.sub("", renamed.get(key, key)): sorted(feature["shape"])[1]
                 for key, feature in self.saved["input_features"].items()
                 if feature["type"] == "VISUAL" and ".empty_camera_" not in key
             }
+        # Fine-tuning smolvla_base renames cameras to its numbered ones, and leaves the rest declared.
+        spare = {name for name in declared if renamed and _NUMBERED.fullmatch(name)}
+        spare -= {_CAMERA_PREFIX.sub("", name) for name in renamed.values()}
+        chosen = set(self.options.cameras or declared.keys() - spare)
+        if not chosen <= declared.keys():
+            raise UserError(f"The option cameras names {sorted(chosen)}. Choose from {list(declared)}.")
+        return {name: height for name, height in declared.items() if name in chosen}
 
     @cached_property
     def config(self) -> RunConfig:

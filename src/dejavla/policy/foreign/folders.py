@@ -10,7 +10,13 @@ from dejavla.errors import UserError, reading
 from dejavla.policy.run import CALIBRATION_FILE
 
 _HUB_ID = re.compile(r"(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
-_SAVED_POLICY = ("*.json", "model*.safetensors", "policy_*.safetensors", CALIBRATION_FILE)
+_SAVED_POLICY = (
+    "*.json",
+    "model*.safetensors",
+    "backbone/*.safetensors",
+    "policy_*.safetensors",
+    CALIBRATION_FILE,
+)
 # Where LeRobot's trainer puts the checkpoint, seen from a step's folder and from the whole output.
 _WITHIN = (".", "pretrained_model", "checkpoints/last/pretrained_model")
 

@@ -143,6 +143,5 @@ def scale_by(mode: str, statistics: Mapping[str, Any], width: int, epsilon: floa
     first, second = (np.asarray(statistics[part], np.float32) for part in _NEEDS[mode])
     if mode == "MEAN_STD":
         return Scale(first, second + np.float32(epsilon), limit=None)
-    return Scale(
-        first, np.where(second == first, np.float32(epsilon), second - first) / 2, offset=-1.0, limit=None
-    )
+    spread = np.where(second == first, epsilon, second - first).astype(np.float32) / np.float32(2)
+    return Scale(first, spread, offset=-1.0, limit=None)
