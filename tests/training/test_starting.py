@@ -55,7 +55,14 @@ def test_a_run_begins_where_the_checkpoint_was_and_needs_it_no_more(tmp_path, ki
     data = write_arm_dataset(tmp_path / "data", episodes, replace(ARM, cameras=("wrist", "top")))
     origin = shutil.copytree(shrunken_checkpoint(kind), tmp_path / "origin")
     before = dejavla.load(origin, "cpu")
-    run = train(data, tmp_path / "run", start_from=origin, method="unimpa", unimpa={"span": 4}, **UNMOVED)
+    run = train(
+        data,
+        tmp_path / "run",
+        start_from=origin,
+        method="unimpa",
+        unimpa={"span": 4, "target_encoder": "own"},
+        **UNMOVED,
+    )
     shutil.rmtree(origin)
     after = dejavla.load(run, "cpu")
     expected, actions = (
