@@ -8,16 +8,26 @@ import numpy as np
 import pytest
 import torch
 from shrunken import PRETRAINED, shrunken_checkpoint
-from small import TASKS, act, arm_episodes, arm_recording, make_rig, observation_at, write_arm_dataset
+from small import (
+    TASKS,
+    act,
+    arm_episodes,
+    arm_recording,
+    labelled_episodes,
+    make_rig,
+    observation_at,
+    write_arm_dataset,
+)
 from torch.testing import assert_close
 
 import dejavla
 from dejavla.backbones.pretrained.base import PADDING
 from dejavla.errors import UserError
+from dejavla.methods import METHODS
 from dejavla.policy.calibration import Calibration
 from dejavla.policy.reinjecting import Reinjector, vocabulary_lens
 from dejavla.policy.run import CALIBRATION_FILE, read_tensors, write_tensors
-from dejavla.training.calibrating import calibrate_on
+from dejavla.training.calibrating import calibrate_briefly, calibrate_on
 from dejavla.uaor import AWARE, UAORSettings
 from dejavla.uaor.trigger import Draw
 
@@ -172,3 +182,29 @@ def test_a_calibration_that_is_missing_damaged_or_of_other_weights_is_named_and_
         dejavla.load(folder, uaor=True)
     assert dejavla.load(folder).uaor is None
     assert CALIBRATION_FILE in dejavla.report(folder).read_text()
+
+
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"unimpa"}))
+def test_it_joins_every_other_method(method, tmp_path):
+    rig = make_rig(labelled_episodes(), method=method)
+    folder = rig.save(tmp_path / "run")
+    calibrate_on(rig.model, folder, rig.corpus, None, seconds=0)
+    assert not np.array_equal(
+        *(act(dejavla.load(folder, "cpu", uaor=on), EPISODE, 2) for on in (AWARE, False))
+    )
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_hardly_any_data_still_gives_a_calibration(length, tmp_path):
+    rig = make_rig([arm_recording(0, length)], method="flow")
+    assert calibrate_on(rig.model, rig.save(tmp_path / "run"), rig.corpus, None)["observations"] == length
+    assert "Entropy by layer" in dejavla.report(tmp_path / "run").read_text()
+
+
+def test_a_model_too_shallow_for_it_trains_without_a_calibration_and_refuses_it(tmp_path):
+    rig = make_rig(method="flow", backbone="pi05")
+    rig.model.backbone.expert.geometry = replace(rig.model.backbone.expert.geometry, layers=2)
+    calibrate_briefly(rig.model, tmp_path, rig.corpus, None)
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(UserError, match="too few layers"):
+        Reinjector(rig.model, UAORSettings(), None)

@@ -42,8 +42,7 @@ class Reinjector:
         backbone: Any = model.backbone
         self._width = backbone.reader.width
         self._layers = model.backbone.expert.geometry.layers
-        # The actions read each layer's input, so what the last layer adds could not reach them.
-        self.window = settings.window(self._layers - 3)
+        self.window = settings.window(deepest_reading(model))
         self._survey = None if calibration is None else calibration.survey(settings, self.window)
         if calibration is None or not calibration.heads:
             self._lens: Lens = vocabulary_lens(model)
@@ -97,6 +96,12 @@ class Reinjector:
             return taps[0]
 
         return self._model.sample(inputs, noise, watch, guide), taps[0].trace
+
+
+def deepest_reading(model: Model) -> int:
+    """The last layer whose firing can reach the actions, which read each of their own layers' inputs."""
+    expert = model.backbone.expert
+    return expert.geometry.layers - expert.style.stride - 2
 
 
 def vocabulary_lens(model: Model) -> VocabularyLens:

@@ -23,7 +23,7 @@ from dejavla.methods.corpus import Corpus, Rows
 from dejavla.nn.trunk import Block
 from dejavla.policy.calibration import Calibration
 from dejavla.policy.model import Model
-from dejavla.policy.reinjecting import Reinjector, roles_in, vocabulary_lens
+from dejavla.policy.reinjecting import Reinjector, deepest_reading, roles_in, vocabulary_lens
 from dejavla.training.features import with_features
 from dejavla.training.samples import Sampler
 from dejavla.uaor.lenses import BinLens, Lens, action_bins, fit_bin_lens, marginal_lens
@@ -35,6 +35,7 @@ from dejavla.uaor.trigger import thresholds_for
 OBSERVATIONS = 512
 _FITTED_ROWS = 4096
 _TIMELINE_STEPS = 48
+_BRIEF_SECONDS = 30
 _FEWEST = 16  # Observations in a pass that is short of time.
 _STORED_OBSERVATIONS = 4
 _PIXELS_AT_ONCE = 1 << 19
@@ -80,6 +81,12 @@ class _Recorder:
         self.rows.append(hidden.take_along_dim(self._read[..., None], dim=1).float())
 
 
+def calibrate_briefly(model: Model, folder: Path, trained: Corpus, held_out: Corpus | None) -> None:
+    """At the end of every training, so that the run's folder is all that UAOR needs."""
+    if deepest_reading(model) >= 0:
+        calibrate_on(model, folder, trained, held_out, seconds=_BRIEF_SECONDS)
+
+
 @torch.no_grad()
 def calibrate_on(
     model: Model,
@@ -93,6 +100,7 @@ def calibrate_on(
 
     The methods must have prepared the held-out corpus or, without one, the other.
     """
+    UAORSettings().window(deepest_reading(model))  # One that is too shallow is refused at once.
     shown, findings = held_out or trained, dict[str, Any](surprise=None, surprise_of_frequencies=None)
     rows = _shuffled(shown, observations)
     seen = _look(model, shown, rows, seconds)

@@ -87,6 +87,8 @@ class UAORSettings(Settings):
 
     def window(self, deepest: int) -> range:
         """The layers to read, where `deepest` is the last one whose firing can matter."""
+        if deepest < 0:
+            raise UserError("This model has too few layers for UAOR to change its result. Run it without.")
         last = deepest if self.last_layer is None else self.last_layer
         if not self.first_layer <= last <= deepest:
             raise UserError(
