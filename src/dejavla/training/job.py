@@ -27,7 +27,7 @@ from dejavla.policy.origin import Origin
 from dejavla.policy.policy import restore
 from dejavla.policy.run import RunConfig
 from dejavla.training import folder
-from dejavla.training.calibrating import calibrate_on
+from dejavla.training.calibrating import calibrate_briefly
 from dejavla.training.corpora import announce, configure, make_corpora, same_data
 from dejavla.training.demonstrations import make_footage
 from dejavla.training.features import limit_feature_caches
@@ -41,8 +41,6 @@ from dejavla.training.sources import Mixture, open_mixture, suited
 from dejavla.training.stages import default_steps, make_stages, seconds_per_update
 from dejavla.training.team import Team
 from dejavla.training.tracking import require_trackers
-
-_CALIBRATION_SECONDS = 30  # For each of its passes.
 
 
 def train(
@@ -193,7 +191,7 @@ def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.d
     origin = "Held-out data." if held_out else "Training data: nothing was held out."
     save_exhibits(run, [replace(exhibit, caption=f"{exhibit.caption} {origin}") for exhibit in exhibits])
     if policy:
-        calibrate_on(model, run.path, trained, held_out, seconds=_CALIBRATION_SECONDS)
+        calibrate_briefly(model, run.path, trained, held_out)
     if policy and held_out and model.backbone.pretrained and device.type == "cpu":
         say("Scoring the held-out episodes could take hours on a CPU. `dejavla eval --data` does it.")
     elif policy and held_out:
