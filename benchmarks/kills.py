@@ -3,7 +3,7 @@
     python benchmarks/kills.py [--quick]
 
 Each run is forked after the imports, starts from an empty frame cache, and saves after every update, so that
-many kills fall within a save. The kill is a timer's signal that nothing handles: it ends the process as
+kills can fall within a save. The kill is a timer's signal that nothing handles: it ends the process as
 SIGKILL does, but after a share of the run's CPU time, which a busy machine does not change.
 """
 

@@ -1,5 +1,6 @@
 """Vision-language-action robot policies that remember and predict."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,11 @@ __all__ = [
     "serve",
     "train",
 ]
+
+# PyTorch's idle threads otherwise spin for milliseconds, and on a busy machine keep the very thread that they
+# wait for off its core. OpenMP reads this once, when PyTorch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 # Imported on first use, so that the command line starts without PyTorch.
 _HOMES = {

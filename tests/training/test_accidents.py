@@ -12,9 +12,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from small import before_each_update, contents, interrupted, settings_with, train_small
+from torch import nn
 
 import dejavla
 from dejavla import UserError
+from dejavla.policy.run import load_strictly, read_tensors, write_tensors
 from dejavla.training import checkpoint
 
 FLOW = {"method": "flow", "steps": 3}
@@ -111,3 +113,21 @@ def test_running_out_of_memory_names_settings_and_a_resume_takes_them(data, tmp_
 def test_another_fault_is_not_taken_for_a_lack_of_memory(data, tmp_path):
     with before_each_update(lambda *_: torch.ones(2) @ torch.ones(3)), pytest.raises(RuntimeError):
         train_small(data, tmp_path, **FLOW)
+
+
+def test_tied_weights_are_saved_and_come_back_tied(tmp_path):
+    def tied():
+        model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
+        model[1].weight = model[0].weight
+        return model
+
+    saved, loaded, file = tied(), tied(), tmp_path / "model.safetensors"
+    write_tensors(file, saved.state_dict())
+    load_strictly(loaded, read_tensors(file)[0], file)
+    assert loaded(torch.arange(5)).equal(saved(torch.arange(5)))
+    assert loaded[1].weight is loaded[0].weight
+
+
+def test_whoever_may_read_a_runs_config_may_read_its_weights(data, tmp_path):
+    run = train_small(data, tmp_path, **FLOW)
+    assert (run / "model.safetensors").stat().st_mode == (run / "config.json").stat().st_mode

@@ -137,10 +137,17 @@ class Run:
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
     """Save atomically, with JSON `notes` in the same file."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    plain, stored = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        plain[name] = tensor.clone() if tensor.data_ptr() in stored else tensor  # It takes no tied weights.
+        stored.add(tensor.data_ptr())
     with files.replacing(path) as draft:
+        draft.touch()
+        usual_mode = draft.stat().st_mode
         try:
             save_file(plain, draft, {"notes": json.dumps(notes)})
+            draft.chmod(usual_mode)  # safetensors lets only the owner read its files.
         except SafetensorError as error:
             raise UserError(f"{path} could not be written ({error}). Free some space and resume.") from None
 
