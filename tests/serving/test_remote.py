@@ -21,7 +21,6 @@ from small import (
     make_rig,
     train_small,
     unit_noise,
-    write_arm_dataset,
 )
 from wires import EPISODE, EVERY_METHOD, at, eventually, openpi, policy_with, vla_eval
 
@@ -33,6 +32,7 @@ from dejavla.client.link import Link
 from dejavla.methods import METHODS
 from dejavla.serving import Server
 from dejavla.serving.batching import Batcher
+from dejavla.training.calibrating import calibrate_on
 
 
 @pytest.mark.parametrize("method", EVERY_METHOD)
@@ -228,8 +228,8 @@ def test_each_client_chooses_its_robot(serving, tmp_path):
 
 
 def test_uaor_runs_in_the_server_and_its_trace_reaches_the_client(tmp_path):
-    run = train_small(write_arm_dataset(tmp_path / "data"), tmp_path / "run", method="flow", steps=2)
-    dejavla.calibrate(run, tmp_path / "data")
+    rig = make_rig(method="flow")
+    calibrate_on(rig.model, run := rig.save(tmp_path / "run"), rig.corpus, None)
     uaor = {"gamma": 0, "alpha": 0.5}
     plain, local = dejavla.load(run), dejavla.load(run, uaor=uaor)
     with Server(run, port=0, uaor=uaor) as server:
