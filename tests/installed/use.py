@@ -29,3 +29,6 @@ with tempfile.TemporaryDirectory() as folder:
         [command, "eval", run, "--env", "metaworld-mt10"], capture_output=True, text=True
     )
     assert refused.returncode == 2 and "sim" in refused.stderr and "Traceback" not in refused.stderr
+
+    refused = subprocess.run([command, "serve", run], capture_output=True, text=True, timeout=120)
+    assert refused.returncode == 2 and "'serve' extra" in refused.stderr and "Traceback" not in refused.stderr

@@ -175,3 +175,20 @@ def test_live_observations_of_vla_eval_do_not_wait_for_a_chunk(serving):
             go_on.set()
     chunk = policy_with("flow").start(TASKS[0]).predict(at(0))
     np.testing.assert_array_equal(actions, [*chunk, hold_still(ARM, chunk[-1])])
+
+
+def test_mapwam_keeps_its_records_and_plans_again_for_an_instruction_that_comes_after_it_is_done():
+    policy = policy_with("mapwam")
+    planning, controller = policy.model.mapwam.planning, policy.start(TASKS[0])
+    controller.step(at(0))
+    with mock.patch.object(Progress, "_passes", lambda _, trail: len(trail) >= 4):
+        with mock.patch.object(planning, "choose_labels", return_value=torch.tensor([planning.done])):
+            for step in range(1, 14):
+                controller.step(at(step))
+        assert (controller.trace["doing"], controller.trace["segments_finished"]) == ("done", 1)
+        controller.instruct(TASKS[1])
+        with mock.patch.object(planning, "choose_labels", return_value=torch.tensor([0])) as choose:
+            for step in range(14, 22):
+                controller.step(at(step))
+    assert controller.trace["doing"] != "done" and controller.trace["segments_finished"] == 2
+    assert choose.call_args.args[1].tolist() == [1]
