@@ -16,8 +16,9 @@ from dejavla.files import write_json
 COMMAND = [sys.executable, "-m", "dejavla"]
 
 
-def train(data: Path, run: Path, *flags: str) -> dict:
-    process = subprocess.Popen([*COMMAND, "train", data, "--out", run, "--resume", *flags])
+def train(data: Path | list[Path], run: Path, *flags: str) -> dict:
+    sources = data if isinstance(data, list) else [data]
+    process = subprocess.Popen([*COMMAND, "train", *sources, "--out", run, "--resume", *flags])
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Training {run} failed.")

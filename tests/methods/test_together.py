@@ -15,6 +15,7 @@ from small import act, labelled_episodes, metrics_of, train_small, write_arm_dat
 
 import dejavla
 from dejavla.methods import METHODS
+from dejavla.training import calibrate
 
 PAPERS = ("unimpa", "xr1", "mapwam")
 SUBSETS = [",".join(each) for size in (1, 2, 3) for each in itertools.combinations(PAPERS, size)]
@@ -32,7 +33,12 @@ def test_every_subset_of_the_papers_trains_and_runs_with_and_without_uaor(data, 
     run, episode = train_small(data, tmp_path, method=method, steps=2, holdout=0), labelled_episodes()[0]
     losses = next(row["train"] for row in metrics_of(run) if row["stage"] == "policy")
     assert {name for name in PAPERS if LOSSES[name] in losses} == set(method.split(","))
-    assert np.isfinite(act(dejavla.load(run, "cpu"), episode)).all()
+    calibrate(run, data, observations=4, device="cpu")
+    plain, reinjected = (
+        act(dejavla.load(run, "cpu", uaor=each), episode) for each in (None, {"trigger": "always"})
+    )
+    assert np.isfinite([plain, reinjected]).all()
+    assert not np.array_equal(plain, reinjected)
 
 
 @pytest.mark.parametrize("package", ["training", "control", "policy", "serving", "client", "evaluation"])

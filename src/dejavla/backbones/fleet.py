@@ -83,7 +83,7 @@ class Fleet:
 
     @property
     def main_view(self) -> int:
-        """The slot that every robot with a camera fills, and that video takes."""
+        """The slot that every robot with a camera fills, and that video takes by default."""
         return min(range(len(self.slots)), key=lambda slot: is_on_the_arm(self.slots[slot]))
 
     def task(self, instruction: str, robot: int, nearest: Nearest = nearest_instruction) -> int:

@@ -23,10 +23,14 @@ class Footage:
         captions: Sequence[str],
         weights: Sequence[float],
         share: float,
+        views: Sequence[int],
+        fixed: Sequence[bool],
     ) -> None:
         """`gaps` [E] are the frames that pass in the time of a chunk. `weights` [E] say how often to draw."""
         self.frames = frames  # Rows [...] to uint8 [..., size, size, 3].
         self.captions = captions  # What is done in each video, or "".
+        self.views: Rows = np.array(views)  # [E]: the camera slot that each stands in for.
+        self.fixed: NDArray[np.bool_] = np.array(fixed)  # [E]: its camera does not ride on an arm.
         self.share = share  # Of the mixture, beside the demonstrations.
         self.weights = np.array(weights, np.float64)
         self.lengths: Rows = np.array(lengths)

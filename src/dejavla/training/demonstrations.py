@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from dejavla.backbones import Layout
+from dejavla.backbones.fleet import is_on_the_arm
 from dejavla.backbones.scaling import Scaling
 from dejavla.data import cache_folder, cache_frames, idle_steps
+from dejavla.data.dataset import StoredEpisode
 from dejavla.data.features import cache_features
 from dejavla.methods.corpus import Corpus, Part, Rows
 from dejavla.methods.footage import Footage
@@ -85,17 +88,29 @@ def _in_slots(readers: dict[int, Frames], ends: Sequence[int], layout: Layout) -
 
 
 def make_footage(mixture: Mixture, layout: Layout) -> Footage:
-    """A pair of a video's frames lies as far apart in time as a chunk of the first target robot."""
+    """A pair of a video's frames lies as far apart in time as a chunk of the first target robot.
+
+    A video in a folder named after a camera stands in for that camera, and any other for the main one.
+    """
     seconds = layout.chunk / next(shown.robot.fps for shown in mixture.robots if shown.is_target)
     videos = [(source, episode) for source in mixture.videos for episode in source.episodes]
     episodes = [episode for _, episode in videos]
     cache = cache_frames(episodes, episodes[0].cameras, layout.image_size, layout.framing)
     frames = {id(source): sum(map(len, source.episodes)) for source in mixture.videos}
     weight = sum(source.weight for source in mixture.videos)
+    fleet = layout.fleet
+    slots = {
+        name: view
+        for robot, views in zip(fleet.robots, fleet.views, strict=True)
+        for name, view in zip(robot.cameras, views, strict=True)
+    }
+    folders = [cast(StoredEpisode, each).clip(each.cameras[0]).path.parent.name for each in episodes]
     return Footage(
         lambda rows: cache.read(rows)[..., 0, :, :, :],
         lengths=list(map(len, episodes)),
         gaps=[max(round(seconds * source.fps), 1) for source, _ in videos],
+        views=[slots.get(name, fleet.main_view) for name in folders],
+        fixed=[name not in slots or not is_on_the_arm(name) for name in folders],
         captions=[episode.instruction for episode in episodes],
         weights=[source.weight * len(episode) / frames[id(source)] for source, episode in videos],
         share=weight / (weight + sum(source.weight for shown in mixture.robots for source in shown.sources)),

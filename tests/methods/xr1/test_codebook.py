@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dejavla.methods.xr1.codebook import Codebook, alignment, usage
+from dejavla.methods.xr1.codebook import Codebook, alignment, redundancy, usage
 
 
 def test_the_alignment_is_kl_from_motion_to_vision_over_channels_and_a_mean_over_codes():
@@ -60,6 +60,12 @@ def test_rows_start_at_the_encoders_outputs_and_only_idle_ones_move_again():
     moved = (book.rows - before).norm(dim=1) > 1
     assert not moved[busy].any()
     assert moved.sum() == 8 - len(busy)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 8])
+def test_the_redundancy_is_one_over_the_dimensions_that_the_latents_span(rank):
+    independent = torch.linalg.qr(torch.randn(32, rank)).Q * 32**0.5
+    assert redundancy(independent.repeat(1, 8 // rank)[:, None]).item() == pytest.approx(1 / rank, abs=1e-5)
 
 
 def test_use_and_perplexity():

@@ -8,6 +8,7 @@ import torch
 from robots import episodes_of, write_robots, write_videos
 from small import (
     CHUNK,
+    TASKS,
     act,
     arm_episodes,
     interrupted,
@@ -28,6 +29,9 @@ from dejavla.methods.xr1.probes import codes_of
 from dejavla.methods.xr1.teaching import CODES
 from dejavla.methods.xr1.tokenizer import transitions_at
 from dejavla.policy.run import read_tensors
+from dejavla.training import TrainSettings
+from dejavla.training.demonstrations import make_footage
+from dejavla.training.sources import open_mixture
 
 
 def weights(run, part):
@@ -39,8 +43,11 @@ def same(ours, theirs):
 
 
 def logged(run):
-    """Each stage's losses."""
-    return {row["stage"]: {name for name in row["train"] if "loss" in name} for row in metrics_of(run)}
+    """Each stage's losses, but for the one that goes with each quantising loss."""
+    return {
+        row["stage"]: {name for name in row["train"] if "loss" in name and "redundancy" not in name}
+        for row in metrics_of(run)
+    }
 
 
 @pytest.fixture(scope="module")
@@ -272,3 +279,24 @@ def test_the_report_shows_code_use_and_futures_from_predicted_zeroed_and_random_
     assert [column.split(":")[0] for column in use["columns"]] == ["vision", "motion"]
     assert {f"from {kind} codes" for kind in ("predicted", "zeroed", "random")} <= futures["rows"].keys()
     assert futures["title"] in (run / "report.html").read_text()
+
+
+def test_a_video_of_a_known_task_teaches_the_queries_of_the_camera_that_its_folder_names(data, tmp_path):
+    videos = write_videos(tmp_path / "wrist", captions=(TASKS[1], "dance"))
+    settings = TrainSettings.parse(settings_with(method="xr1", weights=(1, 1)))
+    rig = make_rig(method="xr1")
+    rig.corpus.footage = make_footage(open_mixture([data, videos], settings), rig.corpus.layout)
+    with torch.no_grad():
+        rig.model.xr1.prepare(rig.corpus)
+    sample = rig.sample(range(8))
+    lesson = sample.targets["xr1"].lesson
+    assert lesson.inputs.text.equal(rig.model.backbone.tokenize([TASKS[1]] * 4))
+    is_plain = (lesson.inputs.images == lesson.inputs.images[:, :, :1, :1]).flatten(2).all(dim=2)
+    assert is_plain.tolist() == [[False, True]] * 4
+    assert not rig.corpus.footage.fixed.any()
+    outputs = {
+        name: torch.randn(size, 1, 6, 16, requires_grad=True)
+        for name, size in ((QUERIES, 8), ("codes of video", 4))
+    }
+    rig.model.xr1.figures(sample, None, outputs, 0.0)["loss_video_codes"].backward()
+    assert outputs["codes of video"].grad.any(dim=3).all(dim=0).tolist() == [[False] * 4 + [True] * 2]

@@ -72,6 +72,8 @@ def test_video_takes_its_share_of_a_batch_and_brings_no_placeholder_actions(chan
         captions=[""],
         weights=[1],
         share=0.25,
+        views=[0],
+        fixed=[True],
     )
     batch = draw_transitions(rig.corpus, rig.settings.xr1, np.random.default_rng(0))
     assert (batch.pairs == 7).flatten(1).all(dim=1).tolist() == [False] * (8 - filmed) + [True] * filmed

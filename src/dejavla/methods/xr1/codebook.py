@@ -82,6 +82,16 @@ def alignment(motion: Tensor, vision: Tensor) -> Tensor:
     return (taught.exp() * (taught - learned)).sum(dim=-1).mean()
 
 
+def redundancy(latents: Tensor) -> Tensor:
+    """The mean squared correlation between the channels of standardised latents [B, M, D].
+
+    It is about 1 / k if they span k dimensions. Without it, the branches meet the alignment by filling every
+    channel with one thing that both can tell, such as which robot it is.
+    """
+    with torch.autocast(latents.device.type, enabled=False):
+        return (torch.einsum("bmi,bmj->mij", latents, latents) / len(latents)).square().mean()
+
+
 def posterior_logits(codebook: Codebook, latents: Tensor) -> Tensor:
     """[B, M, K]: nearer rows are likelier."""
     distances = codebook.distances(latents)

@@ -68,9 +68,9 @@ class XR1(Method):
 
     def __init__(self, settings: XR1Settings, layout: Layout, backbone: Backbone) -> None:
         super().__init__(settings, layout, backbone)
-        self.settings, self._fleet = settings, layout.fleet
+        self.settings = settings
         self._borrowed = (backbone,)  # In a tuple, or its weights would be saved twice.
-        self._pretraining = False
+        self._learns_codes = False  # In the present stage.
         self._expert_trains = True
         self._lessons: VideoLessons | None = None
         self.register_buffer("digest", torch.zeros(32, dtype=torch.uint8))
@@ -94,19 +94,6 @@ class XR1(Method):
     @property
     def _backbone(self) -> Backbone:
         return self._borrowed[0]
-
-    @property
-    def _learns_codes(self) -> bool:
-        settings = self.settings
-        return (
-            settings.uvmc
-            and settings.code_loss_weight > 0
-            and (self._pretraining or settings.stage3_code_loss)
-        )
-
-    @property
-    def _main_stream(self) -> int:
-        return self._branches.index("vision") + self._fleet.main_view
 
     def stages(self, corpus: Corpus) -> Sequence[Stage]:
         if not self.settings.uvmc:
@@ -136,13 +123,13 @@ class XR1(Method):
         return [self.predictor] if self.settings.uvmc else []
 
     def begin_policy(self, *, post_training: bool) -> None:
-        self._pretraining = not post_training
-        self.queries_kept.fill_(
-            self.settings.uvmc and (self._pretraining or self.settings.stage3_queries == "keep")
-        )
+        settings = self.settings
+        has_loss = settings.code_loss_weight > 0 and (settings.stage3_code_loss or not post_training)
+        self._learns_codes = settings.uvmc and has_loss
+        self.queries_kept.fill_(settings.uvmc and (settings.stage3_queries == "keep" or not post_training))
         self._note_queries()
-        motion = self.tokenizer.motion if self.settings.uvmc else None
-        if motion is not None and motion.started and self.settings.warm_start and not self.has_policy:
+        motion = self.tokenizer.motion if settings.uvmc else None
+        if motion is not None and motion.started and settings.warm_start and not self.has_policy:
             if self._expert_trains:
                 overwrite(weights_of(action_side(self._backbone)), weights_of(motion.decoder))
             else:
@@ -231,7 +218,10 @@ class XR1(Method):
             error = errors.mean() if present is None else masked_mean(errors, present[:, own, None, None])
             figures[f"loss_{branch}_codes"] = weight * error
         if targets.lesson is not None:
-            predicted = self.predictor(outputs[_VIDEO_QUERIES])[:, self._main_stream]
+            streams = self._branches.index("vision") + targets.lesson.views
+            predicted = self.predictor(outputs[_VIDEO_QUERIES]).take_along_dim(
+                streams[:, None, None, None], 1
+            )[:, 0]
             wanted = self.tokenizer.book("vision").rows[targets.lesson.indices]
             figures["loss_video_codes"] = weight * (predicted - wanted).square().mean()
         return figures
@@ -241,7 +231,8 @@ class XR1(Method):
             return ()
 
         def predict(rows: Rows) -> Tensor:
-            return self.predictor(look(shown, rows)[1][QUERIES])[:, self._main_stream]
+            stream = self._branches.index("vision") + shown.layout.fleet.main_view
+            return self.predictor(look(shown, rows)[1][QUERIES])[:, stream]
 
         predicts = self._has_queries and bool(self.has_policy)
         futures = exhibits.futures(self.tokenizer, shown, predict if predicts else None)

@@ -18,8 +18,10 @@ class XR1Settings(Settings):
     """One codebook for both branches, or one for each."""
     align: Literal["channels", "posterior"] = "channels"
     """What the alignment compares: softmaxes over a code's channels, or over the codebook's rows."""
-    align_weight: Weight = 1.0
+    align_weight: Weight = 2.0
     """Weight of the alignment, which is a mean over the codes."""
+    redundancy_weight: Weight = 4.0
+    """Weight of the loss that keeps a code's channels from repeating each other. The paper has none."""
     action_free_video: Literal["both", "tokenizer", "none"] = "both"
     """Which stages draw from video. In the paper, only the tokenizer's."""
     stage1_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0

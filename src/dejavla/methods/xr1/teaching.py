@@ -39,7 +39,8 @@ def add_codes(tokenizer: Tokenizer, corpus: Corpus) -> None:
 
 class Lesson(NamedTuple):
     inputs: Inputs
-    indices: Tensor  # int64 [B, M]: the main camera's codes.
+    indices: Tensor  # int64 [B, M]: the video's codes.
+    views: Tensor  # int64 [B]: the camera whose place it takes.
 
 
 class VideoLessons:
@@ -61,7 +62,7 @@ class VideoLessons:
         return bool(self._known.any())
 
     def draw(self, corpus: Corpus, backbone: Backbone, random: np.random.Generator, count: int) -> Lesson:
-        """The video takes the main camera's place in unrelated moments of the target robot.
+        """The video takes one camera's place in unrelated moments of the target robot.
 
         Were the state and the other cameras blank, the policy could tell video from a robot, and keep what it
         learns from one away from the other.
@@ -69,11 +70,14 @@ class VideoLessons:
         fleet, footage = corpus.layout.fleet, self._footage
         filmed, rows = footage.draw(random, count, self._known), corpus.draw(random, count, corpus.is_target)
         images, states = corpus.frames(rows), corpus.folded_states(rows)
-        images[:, fleet.main_view] = footage.frames(filmed)
+        views = footage.views[footage.video[filmed]]
+        images[np.arange(count), views] = footage.frames(filmed)
         text = backbone.prompt([footage.captions[video] for video in footage.video[filmed]], states)
         inputs = Inputs(torch.from_numpy(images), torch.from_numpy(states), text, {})
-        codes = torch.from_numpy(self._codes[filmed].astype(np.int64))
-        return Lesson(inputs.of_robots(fleet, corpus.robots_at(rows)), codes)
+        inputs = inputs.of_robots(fleet, corpus.robots_at(rows))
+        if inputs.cameras is not None:
+            inputs.cameras.numpy()[np.arange(count), views] = True
+        return Lesson(inputs, torch.from_numpy(self._codes[filmed].astype(np.int64)), torch.from_numpy(views))
 
 
 def _vision_indices(

@@ -16,7 +16,7 @@ from dejavla.control.holding import hold_still
 from dejavla.methods.base import Figures
 from dejavla.methods.corpus import Corpus, Flags, Rows
 from dejavla.methods.xr1.borrowing import action_side, duplicate, overwrite, weights_of
-from dejavla.methods.xr1.codebook import Codebook, Codes, alignment, posterior_logits, usage
+from dejavla.methods.xr1.codebook import Codebook, Codes, alignment, posterior_logits, redundancy, usage
 from dejavla.methods.xr1.motion import MotionBranch, Motions
 from dejavla.methods.xr1.settings import XR1Settings, codes_in
 from dejavla.methods.xr1.vision import Seen, VisionBranch, moving, picture_error, shift_together
@@ -69,7 +69,7 @@ def draw_transitions(corpus: Corpus, settings: XR1Settings, random: np.random.Ge
         return batch
     rows = footage.draw(random, filmed, _some(np.zeros_like(footage.lengths), settings.stage1_fraction))
     pairs = torch.from_numpy(footage.frames(np.stack([rows, footage.later(rows)], axis=1)))
-    fixed = np.pad(batch.fixed.numpy(), (0, filmed), constant_values=True)
+    fixed = np.concatenate([batch.fixed, footage.fixed[footage.video[rows]]])
     return Transitions(
         torch.from_numpy(np.concatenate([batch.pairs, pairs])), torch.from_numpy(fixed), batch.motions
     )
@@ -141,6 +141,7 @@ class Tokenizer(nn.Module):
         figures, ramp = {}, min(progress / _RAMP, 1.0)
         for name, each in codes.items():
             figures[f"loss_{name}_quantising"] = ramp * each.loss
+            figures[f"loss_{name}_redundancy"] = self.settings.redundancy_weight * redundancy(latents[name])
             used = usage(each.indices, self.settings.codebook_size)
             figures[f"{name}_codes"], figures[f"{name}_perplexity"] = used
         if self.vision is not None and now is not None:
