@@ -201,7 +201,7 @@ def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.d
 
 def _score(run: Run, policy: Policy, held_out: Corpus) -> None:
     for number in np.unique(held_out.robots).tolist():
-        episodes = [held_out.episodes[each] for each in np.flatnonzero(held_out.robots == number)]
+        episodes = [held_out.episodes[each] for each in np.flatnonzero(held_out.robots == number).tolist()]
         robot = policy.robots[number] if run.config.members else None
         whose = f"{robot}: " if robot else ""
         try:

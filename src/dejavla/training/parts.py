@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -85,8 +86,8 @@ def _add_adapters(
         raise UserError("--lora needs the 'lora' extra. In a clone of dejavla, run: pip install '.[lora]'")
     from peft import LoraConfig, inject_adapter_in_model
 
-    alpha = settings.lora_alpha or settings.lora
-    inject_adapter_in_model(LoraConfig(r=settings.lora, lora_alpha=alpha, target_modules=list(layers)), model)
+    rank_and_scale: dict[str, Any] = {"r": settings.lora, "lora_alpha": settings.lora_alpha or settings.lora}
+    inject_adapter_in_model(LoraConfig(**rank_and_scale, target_modules=list(layers)), model)
     return [weight for layer in layers.values() for weight in layer.parameters()]
 
 

@@ -94,7 +94,8 @@ class _InBatch(TorchFunctionMode):
             shape = args[0] if isinstance(args[0], Sequence) else args
             return self._draw(shape, lambda shape: func(shape, **kwargs))
         if func is torch.randint and "size" not in kwargs:
-            return self._draw(args[-1], lambda shape: func(*args[:-1], shape, **kwargs))
+            *bounds, size = args
+            return self._draw(size, lambda shape: func(*[*bounds, shape], **kwargs))
         return func(*args, **kwargs)
 
     def _masked_mean(self, values: Tensor, valid: Tensor) -> Tensor:

@@ -79,12 +79,12 @@ def _shardable(model: Model) -> list[nn.Linear | nn.Embedding]:
     tables = [part for part in backbone.modules() if isinstance(part, nn.Embedding)]
     encoder = backbone.picture_encoder() if backbone.sees_frozen else None
     kept_whole = set(encoder.modules()) if encoder else set()
-    owners = Counter(weight for part in model.modules() for weight in part.parameters(recurse=False))
+    owners = Counter(id(weight) for part in model.modules() for weight in part.parameters(recurse=False))
     parts: list[nn.Linear | nn.Embedding] = [*linear, *tables]
     return [
         part
         for part in parts
-        if len(part.weight) >= _SMALLEST_SHARDED and owners[part.weight] == 1 and part not in kept_whole
+        if len(part.weight) >= _SMALLEST_SHARDED and owners[id(part.weight)] == 1 and part not in kept_whole
     ]
 
 
