@@ -1,9 +1,10 @@
 """SmolVLA with the real weights of its VLM, unimpa and LoRA, fine-tuned on a CPU and scored held out.
 
-    python benchmarks/finetune.py DATA WORK [--minutes M]
+    python benchmarks/finetune.py DATA WORK [--steps N]
 
-To fit a CPU, the vision tower sees 256 px, its features are cached, and a chunk has 16 actions. The action
-expert is new and trains in full; LoRA adapts the language model.
+To fit a CPU, the vision tower sees 256 px and a chunk has 16 actions. The tower's features are cached if the
+run is long enough to meet a picture twice. The action expert is new and trains in full; LoRA adapts the
+language model.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from dejavla.policy.settings import PolicySettings
 
 FLAGS = (
     "--backbone smolvla --method unimpa --unimpa.target-encoder own --lora 8 --smolvla.resolution 256 "
-    "--chunk 16 --batch-size 8 --learning-rate 1e-4"
+    "--chunk 16 --batch-size 4 --draws 4"
 )
 MOMENTS, SAMPLES = 12, 4  # For each held-out episode; for each moment.
 
@@ -62,8 +63,8 @@ def errors(policy: Policy, episodes: list) -> dict[str, float]:
     return {name: float(np.mean(found)) for name, found in squares.items()}
 
 
-def trial(data: Path, run: Path, minutes: float) -> dict:
-    figures = train(data, run, *FLAGS.split(), "--minutes", str(minutes))
+def trial(data: Path, run: Path, steps: int) -> dict:
+    figures = train(data, run, *FLAGS.split(), "--steps", str(steps))
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     rows = map(json.loads, Run(run).metrics.read_text().splitlines())
     losses = {
@@ -88,8 +89,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--steps", type=int, default=1000)
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
-    name = f"{given.data.name}-{given.minutes:g}-minutes"
-    record("finetune", given.work, name, lambda: trial(given.data, given.work / name, given.minutes))
+    name = f"{given.data.name}-{given.steps}-steps"
+    record("finetune", given.work, name, lambda: trial(given.data, given.work / name, given.steps))
