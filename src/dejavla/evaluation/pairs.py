@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.stats import binomtest, norm
+import scipy
 
-_Z = float(norm.ppf(0.975))
+_Z = NormalDist().inv_cdf(0.975)
 
 
 def paired_difference(outcomes: Sequence[tuple[bool, bool]]) -> dict[str, Any]:
@@ -22,7 +22,8 @@ def paired_difference(outcomes: Sequence[tuple[bool, bool]]) -> dict[str, Any]:
         "interval": [-_upper_end(lost, won, len(outcomes)), _upper_end(won, lost, len(outcomes))]
         if outcomes
         else None,
-        "p_value": float(binomtest(won, won + lost).pvalue) if won + lost else 1.0,  # McNemar's, exact.
+        # McNemar's test, exact.
+        "p_value": float(scipy.stats.binomtest(won, won + lost).pvalue) if won + lost else 1.0,
     }
 
 
@@ -38,7 +39,7 @@ def _upper_end(won: int, lost: int, pairs: int) -> float:
         variance = pairs * (2 * losing + difference * (1 - difference))
         return pairs * difference - (won - lost) - _Z * math.sqrt(max(variance, 0))
 
-    return float(brentq(excess, (won - lost) / pairs + 1e-9, 1))
+    return float(scipy.optimize.brentq(excess, (won - lost) / pairs + 1e-9, 1))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

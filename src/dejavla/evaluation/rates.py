@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from scipy.stats import binomtest
+import scipy
 
 from dejavla.console import say
 from dejavla.errors import UserError
@@ -43,7 +43,9 @@ def by_task(rollouts: Sequence[Rollout]) -> dict[str, list[Rollout]]:
 
 def wilson_interval(successes: int, episodes: int) -> list[float]:
     """The 95% interval, [low, high]. Unlike the normal one, it has a width at 0% and at 100%."""
-    return [float(end) for end in binomtest(successes, episodes).proportion_ci(0.95, method="wilson")]
+    return [
+        float(end) for end in scipy.stats.binomtest(successes, episodes).proportion_ci(0.95, method="wilson")
+    ]
 
 
 def rate(successes: int, episodes: int) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import mannwhitneyu
+import scipy
 
 from dejavla.console import say
 from dejavla.evaluation.rollouts import Rollout
@@ -25,7 +25,9 @@ def summarise_uaor(rollouts: Sequence[Rollout], settings: UAORSettings) -> dict[
     won = np.array([rollout.success for rollout in scored])
     ranked = None
     if 0 < won.sum() < len(won):
-        ranked = float(mannwhitneyu(entropies[~won], entropies[won]).statistic / (won.sum() * (~won).sum()))
+        ranked = float(
+            scipy.stats.mannwhitneyu(entropies[~won], entropies[won]).statistic / (won.sum() * (~won).sum())
+        )
     return {
         "settings": settings.changed,
         "layers": chunks[0]["layers"],

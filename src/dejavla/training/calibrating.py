@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
+import scipy
 import torch
 from accelerate.utils import send_to_device
-from scipy.stats import spearmanr
 from torch import Tensor, nn
 
 from dejavla.backbones.base import Spans
@@ -226,4 +226,4 @@ def _timeline(model: Model, reinjector: Reinjector, corpus: Corpus, seconds: flo
 
 def _rank_correlation(first: Sequence[float] | Tensor, second: Sequence[float] | Tensor) -> float | None:
     pair = np.asarray(first), np.asarray(second)
-    return None if min(map(np.ptp, pair)) == 0 else float(spearmanr(*pair).statistic)
+    return None if min(map(np.ptp, pair)) == 0 else float(scipy.stats.spearmanr(*pair).statistic)

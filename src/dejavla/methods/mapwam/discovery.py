@@ -9,8 +9,8 @@ Axes: T steps, R reference steps, A moving action dimensions, D a frame's width.
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from dejavla.methods.corpus import Corpus, Flags, Rows
 from dejavla.schema import Floats
@@ -107,12 +107,12 @@ def _disagreement(frames: Floats, known_frames: Floats, known_motion: Floats) ->
 
 
 def _score(speed: Floats, grips: Floats, parting: Flags) -> Scores:
-    slow = ndimage.median_filter(speed, 3, mode="nearest") < _SLOW
+    slow = scipy.ndimage.median_filter(speed, 3, mode="nearest") < _SLOW
     pauses = _pauses(slow, speed < _RESTING, grips)
     # No format says which command opens a gripper. It is taken to be the one given during pauses.
     empty = np.median(grips[[step for pause in pauses for step in range(*pause)] or [0]], axis=0)
     holding = (np.abs(grips - empty) > _GRIP_CHANGE).any(axis=1)
-    near_rest = ndimage.maximum_filter1d(slow, 2 * _CLEAR_OF_RESTS + 1)
+    near_rest = scipy.ndimage.maximum_filter1d(slow, 2 * _CLEAR_OF_RESTS + 1)
 
     worth = np.append(_SLOWNESS * (1 - speed.clip(max=1)) * ~holding, 0).astype(np.float64)
     worth[[stop for _, stop in _runs(holding)]] += _RELEASE

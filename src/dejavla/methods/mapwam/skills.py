@@ -6,8 +6,7 @@ Axes: M segments, K skills, F numbers that describe a segment.
 import warnings
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
-from scipy.spatial.distance import cdist
+import scipy
 
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.methods.mapwam.segments import FRAMES, Segments, record_steps
@@ -42,11 +41,11 @@ def find_skills(descriptions: Floats, most: int) -> Floats:
     random = np.random.default_rng(0)
     points = random.permutation(descriptions)[:_SURVEYED].astype(np.float64)
     most = min(most, len(points) // _SMALLEST_MEAN_SIZE, len(np.unique(points, axis=0)))
-    distances = cdist(points, points)
+    distances = scipy.spatial.distance.cdist(points, points)
     best, centres = -np.inf, points.mean(axis=0, keepdims=True)
     for count in [count for count in _COUNTS if count <= most] * _TRIES:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Empty clusters are dropped.
-            found, members = kmeans2(points, count, minit="++", seed=random)
+            found, members = scipy.cluster.vq.kmeans2(points, count, minit="++", seed=random)
         used, members = np.unique(members, return_inverse=True)
         if len(used) > 1 and (score := _silhouette(distances, members)) > best:
             best, centres = score, found[used]
@@ -54,7 +53,7 @@ def find_skills(descriptions: Floats, most: int) -> Floats:
 
 
 def nearest_skills(descriptions: Floats, centres: Floats) -> Rows:
-    return cdist(descriptions, centres).argmin(axis=1)
+    return scipy.spatial.distance.cdist(descriptions, centres).argmin(axis=1)
 
 
 def _silhouette(distances: Floats, members: Rows) -> float:
