@@ -127,7 +127,7 @@ class Trial:
 
     def _save(self, success: bool | None, note: str) -> None:
         index, fps = self._episode.index, self._robot.fps
-        numbers = {"states": np.stack(self._states), "actions": np.stack(self._actions)}
+        numbers: dict[str, Any] = {"states": np.stack(self._states), "actions": np.stack(self._actions)}
         self._episode.commit(
             Recording(index=index, instruction=self._instruction, pictures={}, **numbers), bool(success)
         )

@@ -115,7 +115,7 @@ def _observation(report: Report) -> dict[str, Any]:
 
 
 def _read_profile(told: dict[str, Any]) -> Profile:
-    return Profile(**_frozen(told) | {"robot": _read_robot(told["robot"])})
+    return Profile(**_frozen(told | {"robot": _read_robot(told["robot"])}))
 
 
 def _read_robot(told: dict[str, Any]) -> Robot:

@@ -41,7 +41,7 @@ class Batcher:
 
     def _split(self, waiting: list[_Waiting]) -> tuple[list[_Waiting], list[_Waiting]]:
         """The oldest and those that can join it, and the rest."""
-        batch, rest = waiting[:1], []
+        batch, rest = waiting[:1], list[_Waiting]()
         for each in waiting[1:]:
             joins = each.query.form == batch[0].query.form
             (batch if joins and len(batch) < self._largest else rest).append(each)
