@@ -1,4 +1,4 @@
-"""The whole job in one call: collect, train, evaluate and report."""
+"""The whole job in one call: collect, train, evaluate and report, without memory and with it."""
 
 from pathlib import Path
 
@@ -9,24 +9,32 @@ from dejavla.policy import Run
 from dejavla.training import train
 from dejavla.training.folder import check_free
 
-TASKS = ",".join(f"metaworld-mt10/{task}" for task in ("drawer-open", "push", "peg-insert-side"))
-DEMONSTRATIONS = 40
-MINUTES = 3.0
-EPISODES = 20
+TASK = "memory/put_back"
+METHODS = {"flow": "Without memory", "mapwam": "With memory"}
+DEMONSTRATIONS = 50
+MINUTES = 2.0  # For each method.
+EPISODES = 40
 
 
 def demo(out: str | Path, overwrite: bool = False) -> Path:
-    """Write demonstrations to `out/data` and a run to `out/run`, and return the path of its report."""
-    run = Run(Path(out, "run"))
-    check_free(run, overwrite)
-    say(f"1/3 Scripted experts record {DEMONSTRATIONS} demonstrations of each of three tasks.")
-    data = collect(TASKS, Path(out, "data"), episodes=DEMONSTRATIONS, overwrite=overwrite)
-    say("2/3 UniMPA learns them from pictures.")
-    train(data, run.path, method="unimpa", minutes=MINUTES, overwrite=overwrite)
-    say(f"3/3 It tries {EPISODES} layouts of each task that it has not seen.")
-    result = evaluate(run.path, env=TASKS, episodes=EPISODES)
-    low, high = result["interval"]
-    rate = f"{result['success']:.0%} of {result['episodes']} episodes"
-    say(f"Success: {rate} (95% interval {low:.0%} to {high:.0%}).")
-    say(f"Open {run.report} to watch it at work.")
-    return run.report
+    """Write demonstrations and a run of each method into `out`, and return the report of that with memory."""
+    runs = {method: Run(Path(out, method)) for method in METHODS}
+    for run in runs.values():
+        check_free(run, overwrite)
+    say(
+        f"1/3 A scripted expert shows {DEMONSTRATIONS} times how to move a puck from one of four mats, press "
+        "a button and put the puck back. By then, nothing shows where it came from."
+    )
+    data = collect(TASK, Path(out, "data"), episodes=DEMONSTRATIONS, overwrite=overwrite)
+    for method, run in runs.items():
+        say(f"2/3 {METHODS[method]}: {method} learns for {MINUTES:g} minutes.")
+        train(data, run.path, method=method, minutes=MINUTES, overwrite=overwrite)
+    say(f"3/3 Both try the same {EPISODES} layouts, which they have not seen.")
+    results = {method: evaluate(run.path, env=TASK, episodes=EPISODES) for method, run in runs.items()}
+    for method, result in results.items():
+        low, high = result["interval"]
+        rate = (
+            f"{result['success']:.0%} of {result['episodes']} episodes (95% interval {low:.0%} to {high:.0%})"
+        )
+        say(f"{METHODS[method]}: {rate}. Watch it in {runs[method].report}")
+    return runs["mapwam"].report
