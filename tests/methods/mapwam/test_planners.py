@@ -6,7 +6,7 @@ import torch
 from small import labelled_episodes, labelled_recording, make_rig
 from torch.testing import assert_close
 
-from dejavla.methods.mapwam.glimpses import Sight
+from dejavla.methods.mapwam.glimpses import Outlines, Sight
 from dejavla.methods.mapwam.memory import Memory
 from dejavla.methods.mapwam.planners import Records, count_labels
 from dejavla.nn import flow
@@ -19,7 +19,8 @@ def story(rig, episode=1, finished=0, random=None):
 
 
 def chosen(records, order):
-    return Records(records.frames[:, order], records.labels[:, order], records.task, records.sights[:, order])
+    parts = {name: getattr(records, name)[:, order] for name in ("frames", "labels", "keyframes", "sights")}
+    return Records(task=records.task, **parts)
 
 
 def first(records, count):
@@ -107,7 +108,7 @@ def test_a_live_memory_holds_the_real_records_that_training_cuts_also_past_its_c
         told = story(rig, 0, finished)
         expected = first(told.records, int(told.slot) + 1)
         assert told.counted[0, told.slot]
-        assert_close(memory.records[:3], expected[:3], atol=0, rtol=0)
+        assert_close(memory.records[:4], expected[:4], atol=0, rtol=0)
         assert_close(memory.records.sights, expected.sights)
         assert_close(memory.visual_keys.keys, planning.visual.remember(expected)[1].keys)
         assert_close(memory.language_keys.values, planning.language(expected)[1].values)
@@ -135,6 +136,19 @@ def test_training_moves_the_cells_but_not_the_place_that_they_report():
         cells = sight(picture)[0].detach()
         places.append(cells[:, 0] @ cells[:, -2:] / cells[:, 0].sum() * 24)  # In pixels from the centre.
     assert (torch.stack(places) - torch.tensor([40 - 48, 64 - 48])).abs().max() < 3
+
+
+@pytest.mark.parametrize("degrees", [-60, -20, 0, 35, 80])
+def test_an_outline_gives_the_place_and_angle_of_a_bar(degrees):
+    outlines, angle = Outlines(24).eval(), np.radians(degrees)
+    outlines.out = torch.nn.Identity()
+    y, x = np.mgrid[:96, :96] - np.array([30, 60])[:, None, None]
+    along, across = y * np.cos(angle) + x * np.sin(angle), x * np.cos(angle) - y * np.sin(angle)
+    picture = np.full((1, 96, 96, 3), 70, np.uint8)
+    picture[0, (abs(along) < 10) & (abs(across) < 3)] = (30, 60, 250)
+    y, x, straight, slanted = outlines(torch.from_numpy(picture), torch.zeros(1, 24)).view(4, 6)[:, 4].tolist()
+    assert (48 + 24 * y, 48 + 24 * x) == pytest.approx((30, 60), abs=1.5)
+    assert np.degrees(np.arctan2(slanted, straight)) / 2 == pytest.approx(degrees, abs=6)
 
 
 def test_the_last_slot_is_taught_done_and_padding_is_not_taught(rig):

@@ -6,13 +6,14 @@ heart. A glimpse attends to one place or one moment, and does so in the same way
 Axes: M glimpses, P cells of a picture, C their features, N = 8 frames, S state width, W the planner's width.
 """
 
+import math
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from dejavla.nn.images import conv, convolve_colours, to_planes
-from dejavla.nn.layers import mlp
+from dejavla.nn.layers import mlp, zero_linear
 from dejavla.schema import Picture
 
 Pictures = TypeVar("Pictures", Picture, Tensor)
@@ -23,6 +24,9 @@ _COLOURS, _SHAPES = 16, 32
 _FEATURES = _SHAPES + 4  # With a cell's coordinates and their squares, a query can single out any place.
 _TINT, _STATE_NOISE = 0.1, 0.04  # In training. They hide what only tells episodes apart.
 _GLIMPSES = 8
+_HUES = 6
+_OUTLINE_NOISE = 0.15
+_SPECK, _COMPACT = 0.003, 0.15  # Variances of a patch, in a picture that runs from -2 to 2.
 _READ = 8  # Numbers that a glimpse takes from the look of a place.
 
 
@@ -89,6 +93,38 @@ class Pointing(_Glimpses):
 
     def forward(self, sights: Tensor, words: Tensor) -> Tensor:
         return self.out(3 * self.find(sights, words)[..., -2:].flatten(-2))
+
+
+class Outlines(nn.Module):
+    """Tells where the patch of each of a few colours lies, and which way it is stretched.
+
+    Cells are too coarse for the angle of a small thing, and fifty examples too few to learn it from them.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        angles = 2 * math.pi * (torch.arange(_HUES)[:, None] / _HUES - torch.arange(3) / 3)
+        self.hues = nn.Parameter(angles.cos())
+        self.query = zero_linear(width, _HUES * _HUES)
+        self.query.bias.data.copy_(torch.eye(_HUES).flatten())
+        self.out = nn.Linear(4 * _HUES, width)
+
+    def forward(self, pictures: Tensor, words: Tensor) -> Tensor:
+        """Thinned uint8 [..., side, side, 3] and words [..., W] to [..., W]."""
+        planes = nn.functional.avg_pool2d(to_planes(pictures), 2)
+        strengths = (planes.flatten(2).mT @ self.hues.T).relu_()
+        heat = (5 * self.query(words).view(-1, _HUES, _HUES) @ strengths.mT).float().softmax(dim=-1)
+        with torch.autocast(heat.device.type, enabled=False):
+            line = torch.linspace(-2, 2, planes.shape[-1], device=heat.device)
+            y, x = torch.cartesian_prod(line, line).T
+            y, x, yy, xx, xy = (heat @ torch.stack([y, x, y * y, x * x, x * y], dim=1)).unbind(-1)
+        yy, xx, xy = yy - y * y, xx - x * x, xy - x * y
+        # The stretch of a scattered colour means nothing.
+        gain = 4 / (xx + yy + _SPECK) / (1 + (xx + yy).detach() / _COMPACT)
+        outlines = torch.cat([y, x, gain * (yy - xx), 2 * gain * xy], dim=-1)
+        if self.training:
+            outlines = outlines + _OUTLINE_NOISE * torch.randn_like(outlines)
+        return self.out(outlines).view(words.shape)
 
 
 class Moments(nn.Module):

@@ -25,6 +25,7 @@ class Memory:
             first.expand(1, 1, FRAMES, -1),
             torch.tensor([[planning.done]], device=first.device),
             torch.tensor([task], device=first.device),
+            thin(picture)[None, None],
             planning.sight(thin(picture)[None, None]),
         )
         self.pending = {0: first}  # The frames since the latest record, by step.
@@ -56,6 +57,7 @@ class Memory:
             grown(held.frames, frames[None]),
             grown(held.labels, label),
             held.task,
+            grown(held.keyframes, thin(picture)[None]),
             grown(held.sights, self._planning.sight(thin(picture)[None])),
         )
 

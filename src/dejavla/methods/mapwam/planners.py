@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from dejavla.methods.frames import FrameEncoder
 from dejavla.methods.mapwam.clips import FRAMES_PER_TOKEN, ClipDenoiser, ClipEncoder
-from dejavla.methods.mapwam.glimpses import Moments, Pointing, Reading
+from dejavla.methods.mapwam.glimpses import Moments, Outlines, Pointing, Reading
 from dejavla.methods.mapwam.segments import FRAMES
 from dejavla.methods.mapwam.settings import MaPWAMSettings
 from dejavla.methods.phrases import Phrases, PhraseScores
@@ -32,7 +32,8 @@ class Records(NamedTuple):
     frames: Tensor  # [B, K, N, D]
     labels: Tensor  # int64 [B, K]
     task: Tensor  # int64 [B]
-    sights: Tensor  # [B, K, P, C]: what `Sight` makes of each record's last picture.
+    keyframes: Tensor  # uint8 [B, K, side, side, 3]: each record's last picture, thinned.
+    sights: Tensor  # [B, K, P, C]: what `Sight` makes of them.
     veiled: Tensor | None = None  # bool [B]: the planners get glimpses and words, and no whole frames.
 
     def shown(self, frames: Tensor) -> Tensor:
@@ -139,7 +140,7 @@ class VisualPlanner(_Planner):
     ) -> None:
         super().__init__(settings, frames, labels, tasks)
         self.ends = ClipDenoiser(frames, TOKENS, 2 if settings.visual_memory else 1, settings.planner_width)
-        self.targets = Pointing(settings.planner_width)
+        self.targets, self.outlines = Pointing(settings.planner_width), Outlines(settings.planner_width)
         self.moments = Moments(frames.state_width, settings.planner_width)
         self.picture_width, self.state_gain = frames.picture_width, frames.state_gain
 
@@ -189,6 +190,7 @@ class VisualPlanner(_Planner):
         tokens = self.ends.embed(noisy, time, records.shown(records.frames[:, -slots:, -1]))
         words = self.embed_words(labels, records.task)
         told = words + self.targets(records.sights[:, -slots:], words)
+        told = told + self.outlines(records.keyframes[:, -slots:], words)
         if self.settings.visual_memory:
             told = told + self.embed_counts(records)[:, -slots:]
         return tokens + told[:, :, None].to(tokens.dtype)

@@ -25,7 +25,7 @@ _SMOOTHING = 0.01  # Of the labels, or a planner that knows them by heart grows 
 
 
 class Stories(NamedTuple):
-    records: Records  # Their sights are still pictures: see `with_sights`.
+    records: Records  # Their sights are empty, as `Sight` runs on the training thread.
     labels: Tensor  # int64 [B, K]: the label of the segment after each record, or the blank one for done.
     plans: Tensor  # [B, K, N, D]: that segment's frames.
     recorded: Tensor  # bool [B, K, N]: which of them the demonstration holds.
@@ -33,7 +33,7 @@ class Stories(NamedTuple):
     slot: Tensor  # int64 [B]: the one that was asked for.
 
     def with_sights(self, sight: Sight) -> "Stories":
-        return self._replace(records=self.records._replace(sights=sight(self.records.sights)))
+        return self._replace(records=self.records._replace(sights=sight(self.records.keyframes)))
 
 
 def cut_stories(
@@ -76,7 +76,7 @@ def cut_stories(
         counted,
         finished - dropped,
     )
-    records = Records(*map(torch.from_numpy, (seen, labels, corpus.tasks[episodes], keyframes, veiled)))
+    records = Records(*map(torch.from_numpy, (seen, labels, corpus.tasks[episodes], keyframes, np.empty(0), veiled)))
     return Stories(records, *map(torch.from_numpy, rest))
 
 
