@@ -106,6 +106,7 @@ Look = Callable[[Corpus, Rows], tuple[Sample, dict[str, Tensor]]]
 class Method(nn.Module):
     settings_type: ClassVar[type[Settings]]
     name: ClassVar[str]  # Its folder's name, and its key in `Inputs.recalled` and `Sample.targets`.
+    defaults: ClassVar[Mapping[str, Any]] = {}  # Its own values for a run's settings. A backbone's win.
     has_state = False  # Whether its actions depend on the episode so far.
     frame_stride: int | None = None  # Set if it remembers pictures.
     channel_width = 0  # Numbers for each step of a chunk that are denoised together with its action.

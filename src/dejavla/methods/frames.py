@@ -42,7 +42,7 @@ class FrameSettings(Settings):
     """Side of the pictures that those features learn to redraw."""
     frame_noise: Weight = 0.1
     """Noise on remembered frames in training, in standard deviations of their features."""
-    frames_share: Annotated[float, Field(gt=0, lt=1)] = 0.08
+    frames_share: Annotated[float, Field(gt=0, lt=1)] = 0.06
     """Share of the run that trains the frame encoder."""
 
 

@@ -42,12 +42,19 @@ class _Core(Settings):
     @model_validator(mode="before")
     @classmethod
     def _backbone_defaults(cls, values: Any) -> Any:
-        backbone = BACKBONES.get(str(values.get("backbone"))) if isinstance(values, Mapping) else None
+        usual = cls.model_fields["backbone"].default
+        backbone = BACKBONES.get(str(values.get("backbone", usual))) if isinstance(values, Mapping) else None
         return values if backbone is None else {**cls._defaults(backbone, values), **values}
 
     @classmethod
     def _defaults(cls, backbone: type[Backbone], values: Mapping[str, Any]) -> dict[str, Any]:
-        defaults = {name: value for name, value in backbone.defaults.items() if name in cls.model_fields}
+        methods = [METHODS.get(name.strip()) for name in str(values.get("method")).split(",")]
+        defaults = {
+            name: value
+            for part in (*filter(None, methods), backbone)
+            for name, value in part.defaults.items()
+            if name in cls.model_fields
+        }
         if "execute" in defaults and isinstance(values.get("chunk"), int):
             defaults["execute"] = max(min(defaults["execute"], values["chunk"]), 1)
         return defaults

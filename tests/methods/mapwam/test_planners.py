@@ -146,7 +146,9 @@ def test_an_outline_gives_the_place_and_angle_of_a_bar(degrees):
     along, across = y * np.cos(angle) + x * np.sin(angle), x * np.cos(angle) - y * np.sin(angle)
     picture = np.full((1, 96, 96, 3), 70, np.uint8)
     picture[0, (abs(along) < 10) & (abs(across) < 3)] = (30, 60, 250)
-    y, x, straight, slanted = outlines(torch.from_numpy(picture), torch.zeros(1, 24)).view(4, 6)[:, 4].tolist()
+    y, x, straight, slanted = (
+        outlines(torch.from_numpy(picture), torch.zeros(1, 24)).view(4, 6)[:, 4].tolist()
+    )
     assert (48 + 24 * y, 48 + 24 * x) == pytest.approx((30, 60), abs=1.5)
     assert np.degrees(np.arctan2(slanted, straight)) / 2 == pytest.approx(degrees, abs=6)
 

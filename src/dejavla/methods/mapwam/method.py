@@ -5,7 +5,7 @@ Axes: B batch, M segments, N = 8 frames, D a frame's width, H chunk length, A ac
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -47,6 +47,7 @@ class Outcome(NamedTuple):
 class MaPWAM(Method):
     settings_type = MaPWAMSettings
     name = "mapwam"
+    defaults: ClassVar[Mapping[str, Any]] = {"execute": 4}
     has_state = True
     channel_width = 1
     channel_name = "progress"

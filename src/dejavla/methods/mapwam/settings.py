@@ -42,14 +42,14 @@ class MaPWAMSettings(FrameSettings):
     """Steps between the frames from which records are cut."""
     capacity: Annotated[int, Field(ge=2)] = 32
     """Most records kept. When they are exceeded, the older half is dropped; the first frame always stays."""
-    plan_steps: Count = 4
+    plan_steps: Count = 2
     """Euler steps from noise to a visual plan."""
 
     video_loss_weight: Weight = 1.0
     """Weight of the executor's loss on future frames."""
-    progress_jitter: Fraction = 0.1
+    progress_jitter: Fraction = 0.15
     """Largest error added to the progress that the executor is told in training."""
-    plan_noise: Fraction = 0.3
+    plan_noise: Fraction = 0.25
     """Largest error added to the executor's plans in training, as a share of their variation."""
     label_dropout: Annotated[float, Field(ge=0, le=0.5)] = 0.3
     """Share of the executor's samples without their label."""
@@ -72,9 +72,9 @@ class MaPWAMSettings(FrameSettings):
     """Width of each planner."""
     planner_layers: Count = 3
     """Layers of each planner."""
-    planner_batch: Count = 16
+    planner_batch: Count = 12
     """Episodes in each update of the planners."""
-    planners_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    planners_share: Annotated[float, Field(gt=0, lt=1)] = 0.22
     """Share of the run that trains the planners."""
     writer: str = "auto"
     """A SmolVLM, by hub id or folder, to tune as the language planner, or none. auto takes SmolVLM2-500M on

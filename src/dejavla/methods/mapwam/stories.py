@@ -76,7 +76,9 @@ def cut_stories(
         counted,
         finished - dropped,
     )
-    records = Records(*map(torch.from_numpy, (seen, labels, corpus.tasks[episodes], keyframes, np.empty(0), veiled)))
+    records = Records(
+        *map(torch.from_numpy, (seen, labels, corpus.tasks[episodes], keyframes, np.empty(0), veiled))
+    )
     return Stories(records, *map(torch.from_numpy, rest))
 
 
