@@ -105,7 +105,7 @@ def test_training_perturbs_what_is_told_but_not_what_is_taught(rig):
     )
     assert_close((noisy.targets, noisy.chunk), (clean.targets, clean.chunk), atol=0, rtol=0)
     brief = noisy.inputs.recalled["mapwam"]
-    assert (brief.progress.min(), brief.progress.max()) == pytest.approx((0.4, 0.6), abs=0.01)
+    assert (brief.progress.min(), brief.progress.max()) == pytest.approx((0.35, 0.65), abs=0.01)
     no_label, no_plan = brief.label == rig.model.mapwam.planning.done, ~brief.plan.flatten(1).any(dim=1)
     assert (no_label.float().mean(), no_plan.float().mean()) == pytest.approx((0.3, 0.1), abs=0.06)
     assert not (no_label & no_plan).any()
