@@ -31,34 +31,39 @@ from dejavla.uaor.trigger import Trigger
 SUITE = "metaworld-mt10"
 WORK = Path("runs/benchmarks")
 TUNING_SEED = 100
-MOST_TASKS = 4
+PAIRS = 1300  # Enough to find a gain of 3 points four times in five.
 
 
 def success(work: Path = WORK, quick: bool = False, seed: int = 0) -> None:
-    """A briefly trained policy, on the tasks that it solves only sometimes, where a change can show."""
-    steps, tries, pairs = (400, 4, 60) if quick else (1500, 20, 1300)
-    data, run = work / "mt10", work / f"run-uaor-{steps}"
+    """On tasks that a policy solves only sometimes, where a change can show.
+
+    `quick` takes learning.py's `flow` policy, whose one such task is `reach`. Otherwise a policy of six
+    layers, which leave four readings that can matter, is trained briefly.
+    """
+    data, run = work / "mt10", work / ("run-mt10-flow" if quick else "run-uaor")
+    length = ("--minutes", "10", "--holdout", "0") if quick else ("--tiny.layers", "6", "--steps", "1500")
 
     def trial() -> dict:
         if not data.exists():
             subprocess.run([*COMMAND, "collect", SUITE, "--out", data, "--episodes", "50"], check=True)
-        # Six layers leave four readings that can matter.
-        training = train(data, run, "--method", "flow", "--tiny.layers", "6", "--steps", str(steps))
-        dejavla.calibrate(run, data)  # On a busy machine, training's own calibration is cut short.
-        tried = dejavla.evaluate(run, env=SUITE, episodes=tries, seed=TUNING_SEED, videos=0)["tasks"]
-        rates = {task: score["success"] for task, score in tried.items()}
-        unsure = sorted(
-            (task for task in rates if 0 < rates[task] < 1), key=lambda task: abs(rates[task] - 0.6)
-        )
-        tasks = [f"{SUITE}/{task}" for task in unsure[:MOST_TASKS]]
-        if not tasks:
-            raise SystemExit(f"Every task is always or never solved: {rates}.")
-        comparison = dejavla.compare(
-            [run], env=",".join(tasks), episodes=pairs // len(tasks), seed=seed, uaor=True
-        )
-        return {"training": training, "rates_on_the_tuning_seed": rates, **comparison}
+        if not (run / "model.safetensors").exists():
+            train(data, run, "--method", "flow", *length)
+        found = dejavla.calibrate(run, data)  # On a busy machine, training's own calibration is cut short.
+        del found["timeline"]
+        tasks = ["reach"] if quick else unsure_tasks(run)
+        env, episodes = ",".join(f"{SUITE}/{task}" for task in tasks), 50 if quick else PAIRS // len(tasks)
+        comparison = dejavla.compare([run], env=env, episodes=episodes, seed=seed, uaor=True)
+        return {"training": " ".join(length), "calibration": found, **comparison}
 
     record("uaor", work, f"uaor-success{'-quick' * quick}-seed{seed}", trial)
+
+
+def unsure_tasks(run: Path) -> list[str]:
+    scores = dejavla.evaluate(run, env=SUITE, seed=TUNING_SEED, videos=0)["tasks"]
+    tasks = [task for task, score in scores.items() if 0.2 <= score["success"] <= 0.8]
+    if not tasks:
+        raise SystemExit("Every task is nearly always or nearly never solved. Train for another length.")
+    return tasks
 
 
 @contextmanager
