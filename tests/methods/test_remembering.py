@@ -24,7 +24,7 @@ from dejavla.policy import Run
 TRAINING = {"steps": 120, "batch_size": 16, "learning_rate": 8e-3, "holdout": 0}
 GROUPS = {
     "history": {"history": {"stride": 8, "frames_share": 0.2}},
-    "mapwam": {"mapwam": {"frames_share": 0.2, "planners_share": 0.4}},
+    "mapwam": {"mapwam": {"frames_share": 0.15, "planners_share": 0.5}},
     "flow": {},
 }
 TRIES = 4
