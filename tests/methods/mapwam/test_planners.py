@@ -6,7 +6,7 @@ import torch
 from small import labelled_episodes, labelled_recording, make_rig
 from torch.testing import assert_close
 
-from dejavla.methods.mapwam.glimpses import Outlines, Sight
+from dejavla.methods.glimpses import Outlines, Sight
 from dejavla.methods.mapwam.memory import Memory
 from dejavla.methods.mapwam.planners import Records, count_labels
 from dejavla.nn import flow

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dejavla.backbones.words import nearest_instruction
-from dejavla.methods.mapwam.glimpses import thin
+from dejavla.methods.glimpses import thin
 from dejavla.methods.mapwam.planners import Records, dropped_records
 from dejavla.methods.mapwam.planning import Planning
 from dejavla.methods.mapwam.segments import FRAMES, record_steps

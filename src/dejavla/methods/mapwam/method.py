@@ -127,9 +127,8 @@ class MaPWAM(Method):
                 labels[lot < settings.label_dropout] = self.planning.done
                 plans[lot >= 1 - settings.plan_dropout] = 0
                 if settings.states:  # A generated plan's states are more exact than its pictures.
-                    plans[
-                        random.random(len(rows)) < _STATES_ALONE, :, : self.planning.frames.picture_width
-                    ] = 0
+                    alone = random.random(len(rows)) < _STATES_ALONE
+                    plans[alone, :, : self.planning.frames.picture_width] = 0
         return Brief(
             torch.from_numpy(labels),
             None if plans is None else torch.from_numpy(plans),

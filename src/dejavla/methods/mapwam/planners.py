@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from dejavla.methods.frames import FrameEncoder
+from dejavla.methods.glimpses import Moments, Outlines, Pointing, Reading
 from dejavla.methods.mapwam.clips import FRAMES_PER_TOKEN, ClipDenoiser, ClipEncoder
-from dejavla.methods.mapwam.glimpses import Moments, Outlines, Pointing, Reading
 from dejavla.methods.mapwam.segments import FRAMES
 from dejavla.methods.mapwam.settings import MaPWAMSettings
 from dejavla.methods.phrases import Phrases, PhraseScores

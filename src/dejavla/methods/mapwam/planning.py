@@ -15,8 +15,8 @@ from dejavla.console import say
 from dejavla.methods.base import Figures, Stage
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.methods.frames import FrameEncoder
+from dejavla.methods.glimpses import Sight
 from dejavla.methods.mapwam.alignment import Alignment, Matches
-from dejavla.methods.mapwam.glimpses import Sight
 from dejavla.methods.mapwam.planners import LanguagePlanner, VisualPlanner
 from dejavla.methods.mapwam.segmenter import Segmenter
 from dejavla.methods.mapwam.settings import MaPWAMSettings

@@ -12,7 +12,7 @@ from torch import Tensor
 from dejavla.methods.base import Figures
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.methods.frames import FrameEncoder
-from dejavla.methods.mapwam.glimpses import Sight, thin
+from dejavla.methods.glimpses import Sight, thin
 from dejavla.methods.mapwam.planners import LanguagePlanner, Records, VisualPlanner, dropped_records
 from dejavla.methods.mapwam.segments import Segments, record_steps
 from dejavla.methods.mapwam.settings import MaPWAMSettings
