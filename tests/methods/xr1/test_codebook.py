@@ -68,6 +68,11 @@ def test_the_redundancy_is_one_over_the_dimensions_that_the_latents_span(rank):
     assert redundancy(independent.repeat(1, 8 // rank)[:, None]).item() == pytest.approx(1 / rank, abs=1e-5)
 
 
+def test_shrinking_the_latents_is_no_way_to_lower_it():
+    same = torch.randn(32, 1, 1).sign().expand(-1, 1, 8)
+    assert redundancy(0 * same) > redundancy(same)
+
+
 def test_use_and_perplexity():
     used, perplexity = usage(torch.tensor([[0, 0], [3, 5]]), 8)
     assert (used, perplexity.item()) == (3, pytest.approx(2**1.5))

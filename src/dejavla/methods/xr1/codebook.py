@@ -30,7 +30,7 @@ class CodeHead(nn.Module):
         self.layers = nn.Sequential(
             nn.Linear(width, width), nn.Tanh(), nn.Linear(width, code_dim, bias=False)
         )
-        self.standardise = nn.BatchNorm1d(count * code_dim, affine=False)
+        self.standardise = nn.BatchNorm1d(count * code_dim, eps=1e-8, affine=False)
 
     def forward(self, hidden: Tensor) -> Tensor:
         with torch.autocast(hidden.device.type, enabled=False):
@@ -86,10 +86,11 @@ def redundancy(latents: Tensor) -> Tensor:
     """The mean squared correlation between the channels of standardised latents [B, M, D].
 
     It is about 1 / k if they span k dimensions. Without it, the branches meet the alignment by filling every
-    channel with one thing that both can tell, such as which robot it is.
+    channel with one number, or by shrinking below the norm's floor.
     """
     with torch.autocast(latents.device.type, enabled=False):
-        return (torch.einsum("bmi,bmj->mij", latents, latents) / len(latents)).square().mean()
+        moments = torch.einsum("bmi,bmj->mij", latents, latents) / len(latents)
+        return moments.square().mean() + 2 * (1 - moments.diagonal(dim1=1, dim2=2)).square().mean()
 
 
 def posterior_logits(codebook: Codebook, latents: Tensor) -> Tensor:

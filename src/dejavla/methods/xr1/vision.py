@@ -44,7 +44,7 @@ class VisionBranch(nn.Module):
         self.keypoints = Keypoints(_KEYPOINTS)
         self.pair_cells, self.pair_points = nn.Linear(2 * width, width), mlp(4 * _KEYPOINTS, width, width)
         self.places = nn.Parameter(0.3 * torch.randn(_SIDE**2 + 1, width))
-        self.queries = nn.Parameter(torch.randn(count, width))
+        self.queries = nn.Parameter(0.3 * torch.randn(count, width))
         self.reader = Stream(geometry, width, 2 * width, output=False)
         self.encoder = Stream(geometry, width, 2 * width)
         self.head = CodeHead(width, count, settings.code_dim)
@@ -66,7 +66,8 @@ class VisionBranch(nn.Module):
         cells, points = (torch.cat([a, 4 * (b - a)], dim=-1) for a, b in zip(now, later, strict=True))
         tokens = torch.cat([self.pair_cells(cells).flatten(1, 2), self.pair_points(points)[:, None]], dim=1)
         pair = Block("pair", self.reader, (tokens + self.places.to(tokens.dtype))[:, None])
-        queries = self.queries.to(tokens.dtype).expand(len(tokens), 1, -1, -1)
+        # Through young attention alone, so little would tell the pairs apart that the codes could die out.
+        queries = (self.queries + (tokens[:, -1] + tokens[:, :-1].amax(dim=1))[:, None])[:, None]
         outputs, _ = run_trunk([pair, Block("codes", self.encoder, queries, reads=("pair",))])
         return self.head(outputs["codes"][:, 0])
 
