@@ -7,8 +7,9 @@ import torch
 
 from dejavla import UserError, make_env
 from dejavla.backbones.fleet import Member
-from dejavla.evaluation.simulated import _plan
+from dejavla.evaluation.fitting import fitting_robot
 from dejavla.policy import Policy
+from dejavla.sim.catalog import find_tasks
 
 SUITES = {"sawyer": "metaworld-mt10/push", "scara": "scara-mt10/push"}
 
@@ -27,15 +28,18 @@ def robots():
     return {name: make_env(suite, cameras="corner2").robot for name, suite in SUITES.items()}
 
 
+def chosen(policy, name):
+    return fitting_robot(policy, *find_tasks(SUITES[name]), {}, 8).chosen
+
+
 def test_each_suite_gets_the_robot_whose_names_it_has(robots):
-    trials = _plan(policy_of(**robots), ",".join(SUITES.values()), 1, 0, {}, 8)
-    assert [trial.robot for trial in trials] == list(SUITES)
+    assert [chosen(policy_of(**robots), name) for name in SUITES] == list(SUITES)
 
 
 def test_the_user_chooses_where_two_robots_fit_or_none(robots):
     twins = policy_of(old=robots["scara"], new=robots["scara"])
     with pytest.raises(UserError, match="--robot: old, new"):
-        _plan(twins, SUITES["scara"], 1, 0, {}, 8)
+        chosen(twins, "scara")
     with pytest.raises(UserError, match="None of the run's robots"):
-        _plan(twins, SUITES["sawyer"], 1, 0, {}, 8)
-    assert _plan(twins.for_robot("new"), SUITES["scara"], 1, 0, {}, 8)[0].robot == "new"
+        chosen(twins, "sawyer")
+    assert chosen(twins.for_robot("new"), "scara") == "new"

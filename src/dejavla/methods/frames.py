@@ -6,7 +6,6 @@ column of the corpus, so a sample may hold hundreds without encoding a picture.
 Axes: B batch, V cameras, S state width, C feature channels, D a frame's width.
 """
 
-import re
 from typing import Annotated
 
 import numpy as np
@@ -15,6 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dejavla.backbones.base import Layout
+from dejavla.backbones.fleet import is_on_the_arm
 from dejavla.backbones.scaling import Scaling
 from dejavla.errors import UserError
 from dejavla.files import png_address
@@ -24,7 +24,6 @@ from dejavla.nn.images import CELLS, FrameAutoencoder, shrink, to_pictures
 from dejavla.schema import Floats, Picture
 from dejavla.settings import Count, Settings, Weight
 
-_ON_THE_ARM = re.compile(r"wrist|hand|gripper", re.IGNORECASE)
 _PAIRS = 16  # Of pictures of one task, in a batch.
 _SURVEYED = 512
 _VISIBLE_CHANGE = 0.12  # Of the range of a colour: more than a change of light.
@@ -51,7 +50,7 @@ class FrameEncoder(nn.Module):
         super().__init__()
         self.owner, self.settings = owner, settings
         cameras = layout.robot.cameras
-        camera = settings.camera or min(cameras, key=lambda name: bool(_ON_THE_ARM.search(name)))
+        camera = settings.camera or min(cameras, key=is_on_the_arm)
         if camera not in cameras:
             raise UserError(f"--{owner}.camera is {camera!r}. Choose from {', '.join(cameras)}.")
         self.view = cameras.index(camera)

@@ -102,6 +102,11 @@ class XR1(Method):
         self._expert_trains = all(weight.requires_grad for weight in action_side(self._backbone).parameters())
         if not self.settings.tokenizer_share:
             return ()
+
+        def score(held_out: Corpus) -> Figures:
+            batch = survey(tokenizer, held_out, _SCORED)
+            return tokenizer.figures(batch, 1.0) | probe(tokenizer, batch)
+
         stage = Stage(
             name="tokenizer",
             share=self.settings.tokenizer_share,
@@ -110,7 +115,7 @@ class XR1(Method):
             figures=tokenizer.figures,
             begin=lambda: tokenizer.start_from(self._backbone),
             finish=lambda: self._set_digest(digest),
-            score=lambda held_out: probe(tokenizer, survey(tokenizer, held_out, _SCORED)),
+            score=score,
             rate=1.0 if self._backbone.picture_encoder() is None else _PRETRAINED_RATE,
             needed=lambda: not self.digest.cpu().equal(digest),
         )
