@@ -64,10 +64,14 @@ def success(policy: dejavla.Policy, options: argparse.Namespace, delayed: bool) 
 
 def real_clock(policy: dejavla.Policy, ticks: int) -> dict:
     sample_together = dejavla.Policy.sample_together
+    passes = []
 
     def late(*arguments):
+        began, used = time.perf_counter(), time.thread_time()
         time.sleep(DELAY_SECONDS)
-        return sample_together(*arguments)
+        sampled = sample_together(*arguments)
+        passes.append((time.perf_counter() - began, time.thread_time() - used))
+        return sampled
 
     picture = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
     observation = {"images": dict.fromkeys(policy.cameras, picture), "state": policy.scaling.state.centre}
@@ -89,7 +93,8 @@ def real_clock(policy: dejavla.Policy, ticks: int) -> dict:
                 "step_ms": median,
                 "longest_step_ms": longest,
             }
-    return figures
+    wall, processor = (1000 * np.median(passes, axis=0)).round(1).tolist()
+    return figures | {"pass_with_delay_ms": wall, "pass_processor_ms": processor}
 
 
 def main() -> None:

@@ -9,12 +9,14 @@ import argparse
 import socket
 import struct
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -25,12 +27,17 @@ import dejavla
 from dejavla.client.wire import pack, revive, unpack
 
 CLIENTS = 8
+# With the model's pass taken out, a chunk is too short for a busy machine to interrupt it often.
+WITHOUT_MODEL = """
+import dejavla
+dejavla.Policy.sample_together = lambda _, queries: [(query.noise[0].numpy(), {}) for query in queries]
+"""
 
 
 @contextmanager
-def serving(run: Path, *flags: str) -> Iterator[tuple[str, psutil.Process]]:
+def serving(run: Path, *flags: str, command: list[str] = COMMAND) -> Iterator[tuple[str, psutil.Process]]:
     with subprocess.Popen(
-        [*COMMAND, "serve", run, "--port", "0", *flags], stderr=subprocess.PIPE, text=True
+        [*command, "serve", run, "--port", "0", *flags], stderr=subprocess.PIPE, text=True
     ) as server:
         try:
             url = next(word for line in server.stderr for word in line.split() if word.startswith("ws://"))
@@ -49,10 +56,10 @@ def processor_seconds(server: psutil.Process) -> float:
     return time.clock_gettime(~server.pid << 3 | 2)  # Linux's clock of a process; psutil counts in 10 ms.
 
 
-def added_time(run: Path, policy: dejavla.Policy, chunks: int) -> dict:
+def added_time(run: Path, policy: dejavla.Policy, chunks: int, command: list[str] = COMMAND) -> dict:
     """The same chunks locally and through each protocol, in turn. The client's own work is included."""
     instruction, stride = policy.instructions[0], policy.frame_stride
-    with serving(run) as (url, server), connect(url, compression=None, proxy=None) as openpi:
+    with serving(run, command=command) as (url, server), connect(url, compression=None, proxy=None) as openpi:
         openpi.recv()
 
         def infer(observation: dict) -> np.ndarray:
@@ -81,6 +88,17 @@ def added_time(run: Path, policy: dejavla.Policy, chunks: int) -> dict:
             "added_processor_ms": round(float(np.median(processor[name]) - np.median(processor["local"])), 2),
         }
     return figures
+
+
+def added_time_without_model(run: Path, policy: dejavla.Policy, chunks: int) -> dict:
+    with mock.patch.object(dejavla.Policy, "sample_together"):  # Puts the real one back afterwards.
+        exec(WITHOUT_MODEL)
+        return added_time(
+            run,
+            policy,
+            chunks,
+            [sys.executable, "-c", f"{WITHOUT_MODEL}import dejavla.cli; dejavla.cli.main()"],
+        )
 
 
 def batching(run: Path, policy: dejavla.Policy, chunks: int) -> dict:
@@ -162,7 +180,7 @@ def main() -> None:
     options = parser.parse_args()
     policy = dejavla.load(options.run)
     options.work.mkdir(parents=True, exist_ok=True)
-    for trial, size in [(added_time, 500), (batching, 40), (memory, 2000)]:
+    for trial, size in [(added_time, 500), (added_time_without_model, 500), (batching, 40), (memory, 2000)]:
         if options.quick:
             print(trial(options.run, policy, size // 20))
         else:
