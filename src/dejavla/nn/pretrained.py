@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from dejavla.errors import UserError
+from dejavla.nn.images import pool
 
 _PREPROCESSING = ("preprocessor_config.json", "video_preprocessor_config.json")
 _LONGEST_TEXT = 256  # Tokens.
@@ -125,7 +126,7 @@ class PictureEncoder(nn.Module):
             across = fitting // patch
             hidden = hidden[:, -(across**2) :].mT.unflatten(2, (across, across))
         if side not in (None, hidden.shape[-1]):
-            hidden = nn.functional.adaptive_avg_pool2d(hidden, side)
+            hidden = pool(hidden, side)
         return hidden.flatten(2).mT
 
 
