@@ -43,7 +43,8 @@ def fitting_options(policy: "Policy", task: Task, given: Mapping[str, Any], exec
 def fitting_robot(policy: "Policy", task: Task, given: Mapping[str, Any], execute: int) -> "Policy":
     def names_for(one: "Policy") -> Names:
         with task.make(fitting_options(one, task, given, execute)) as env:
-            return env.robot.state_names, [action.name for action in env.robot.actions]
+            robot = env.robot
+        return robot.state_names, [action.name for action in robot.actions]
 
     return choose_robot(policy, task.suite, names_for)
 

@@ -1,7 +1,7 @@
 """Split the user's data, and lay it out for training."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import cast
 
@@ -71,7 +71,7 @@ def make_corpus(
     return corpus
 
 
-def _in_slots(readers: dict[int, Frames], ends: Sequence[int], layout: Layout) -> Frames:
+def _in_slots(readers: Mapping[int, Frames], ends: Sequence[int], layout: Layout) -> Frames:
     """Each robot's pictures in its camera slots, and black in the others. `ends` close each robot's rows."""
     fleet, size, starts = layout.fleet, layout.image_size, [0, *ends]
 

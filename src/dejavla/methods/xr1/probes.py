@@ -53,11 +53,11 @@ def probe(tokenizer: Tokenizer, batch: Transitions) -> Figures:
         )
         drawn = {kind: tokenizer.vision.decode(pictures, now, each) for kind, each in given["vision"].items()}
         moved = moving(first, last)
-        for kind, each in (drawn | {"copied": first}).items():
-            figures[f"picture_error_{kind}"] = picture_error(each, last, moved, batch.fixed).mean()
+        for kind, picture in (drawn | {"copied": first}).items():
+            figures[f"picture_error_{kind}"] = picture_error(picture, last, moved, batch.fixed).mean()
     if tokenizer.motion is not None and batch.motions is not None:
-        for kind, each in given["motion"].items():
-            figures[f"motion_error_{kind}"] = tokenizer.motion.decoding_error(batch.motions, each)
+        for kind, vectors in given["motion"].items():
+            figures[f"motion_error_{kind}"] = tokenizer.motion.decoding_error(batch.motions, vectors)
     if len(codes) == 2:
         figures["retrieval"], figures["retrieval_by_chance"] = retrieval(
             codes["vision"].vectors, codes["motion"].vectors

@@ -133,7 +133,7 @@ class Tokenizer(nn.Module):
         pairs = shift_together(batch.pairs, self.settings.shift) if self.training else batch.pairs
         latents, now = self.encode(batch._replace(pairs=pairs))
         if self.training and progress < _RESEEDING:
-            for book in self.books:
+            for book in dict.fromkeys(map(self.book, ("vision", "motion"))):
                 if own := [each.flatten(0, 1) for name, each in latents.items() if self.book(name) is book]:
                     book.reseed(torch.cat(own))
         codes: dict[str, Codes] = {name: self.book(name)(each) for name, each in latents.items()}
