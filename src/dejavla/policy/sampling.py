@@ -54,7 +54,7 @@ def sample_together(
         instructions = [query.instruction for query in queries]
         text = model.prompt(instructions, inputs.state.cpu().numpy(), inputs.recalled)
         inputs = inputs._replace(text=text.to(noise.device))
-        if uaor is None:
+        if uaor is None or draw is None:
             return [Sampled(each, {}) for each in model.sample(inputs, noise, guide=guide).cpu().numpy()]
         chunks, trace = uaor.sample(inputs, noise, draw, guide)
         return list(map(Sampled, chunks.cpu().numpy(), uaor.notes(trace)))

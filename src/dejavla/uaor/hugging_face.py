@@ -100,7 +100,7 @@ class Attachment:
         self, batches: Iterable[Mapping[str, Any]], forward: Callable[..., Any] | None = None
     ) -> None:
         """Fix the thresholds from batches of the model's keyword arguments: 500 observations or more."""
-        settings, entropies, observed = self.settings, [], None
+        settings, entropies, observed = self.settings, list[Tensor](), None
         self.settings, self._trigger = settings.model_copy(update={"trigger": "off", "content": "none"}), None
         try:
             for batch in batches:
