@@ -118,6 +118,31 @@ def write_robotwin(folder, episodes):
     return folder
 
 
+def write_xpolicylab(folder, episodes):
+    """RoboTwin's newer layout. Odd episodes hold true colours, and say so in each picture."""
+
+    def marked_jpeg(picture):
+        Image.fromarray(picture).save(
+            encoded := BytesIO(), "JPEG", quality=95, subsampling=0, comment=b"XPL-RGB1"
+        )
+        return encoded.getvalue()
+
+    (folder / "data").mkdir()
+    parts = ["left_arm", "left_ee", "right_arm", "right_ee"]
+    for episode in episodes:
+        with h5py.File(folder / f"data/episode_{episode.index:07d}.hdf5", "w") as file:
+            file["instructions"] = json.dumps([episode.instruction, "pull it"])
+            file["additional_info/frequency"] = np.int32(15)
+            for role, rows in (("state", episode.states), ("action", episode.actions)):
+                file[f"{role}/left_ee_poses"] = np.ones((len(episode), 7))
+                for part, values in zip(parts, np.hsplit(rows, [3, 4, 7]), strict=True):
+                    file[f"{role}/{part}_joint_states"] = values
+            encode = marked_jpeg if episode.index % 2 else opencv_jpeg
+            file["vision/top/colors"] = np.array([encode(it) for it in episode.pictures["top"]])
+            file["vision/top/shape"] = [24, 32, 3]
+    return folder
+
+
 def write_zarr(folder, episodes, version=2, channels_first=False):
     zarr = pytest.importorskip("zarr")
     group = zarr.open_group(folder / "replay.zarr", mode="w", zarr_format=version)

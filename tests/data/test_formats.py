@@ -41,6 +41,7 @@ def assert_same(data, episodes, tolerance=0):
         (formats.write_aloha, "aloha_hdf5", 50, 0),
         (formats.write_mobile_aloha, "aloha_hdf5", 50, 4),
         (formats.write_robotwin, "robotwin_hdf5", 250 / 15, 4),
+        (formats.write_xpolicylab, "robotwin_hdf5", 15, 4),
         (formats.write_zarr, "diffusion_policy_zarr", None, 0),
         (formats.write_zarr_3, "diffusion_policy_zarr", None, 0),
         (formats.write_zarr_archive, "diffusion_policy_zarr", None, 0),
@@ -52,9 +53,7 @@ def test_every_format_and_its_conversion_give_the_same_samples(
     (tmp_path / "mes données").mkdir()
     source = write(tmp_path / "mes données", episodes)
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    told = (
-        {} if write in (formats.write_libero, formats.write_robotwin) else {"instruction": "open the drawer"}
-    )
+    told = {} if format in ("libero_hdf5", "robotwin_hdf5") else {"instruction": "open the drawer"}
     assert_same(pickle.loads(pickle.dumps(list(open_dataset(source, **told)))), episodes, tolerance)
     summary = dejavla.inspect(source)
     assert (summary["format"], summary["fps"], summary["cameras"], summary["faults"]) == (
@@ -96,8 +95,79 @@ def test_a_replayed_libero_file_is_not_shifted_and_is_named_by_its_task(tmp_path
     np.testing.assert_array_equal(episode.actions[1:], episodes[0].actions)
 
 
-def test_rmbench_segments_are_durations(tmp_path, episodes):
-    root = formats.write_robotwin(tmp_path, episodes) / "open_drawer/demo_clean"
+def test_a_real_franka_under_liberos_names_is_not_turned_over(tmp_path, episodes):
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        demo, episode = file.create_group("data/demo_0"), episodes[0]
+        demo["actions"], demo["obs/agentview_rgb"] = episode.actions, episode.pictures["top"]
+        demo["obs/ee_states"], demo["obs/gripper_states"] = np.tile(episode.states, 2), episode.states[:, :1]
+    np.testing.assert_array_equal(
+        open_dataset(tmp_path)[0].frame("agentview_rgb", 2), episode.frame("top", 2)
+    )
+
+
+def test_an_offset_to_an_object_is_no_sense_of_the_robots(tmp_path, episodes):
+    with h5py.File(formats.write_robomimic(tmp_path, episodes), "r+") as file:
+        for demo in file["data"].values():
+            demo["obs/gripper_to_cube_pos"] = demo["obs/object"][:, :3]
+    assert_same(open_dataset(tmp_path, instruction="open the drawer"), episodes)
+
+
+def test_failed_demonstrations_are_left_out_unless_they_are_named(tmp_path, episodes):
+    with h5py.File(formats.write_isaac_lab(tmp_path, episodes) / "dataset.hdf5", "r+") as file:
+        file["data/demo_1"].attrs["success"] = False
+    data = open_dataset(tmp_path)
+    assert data.indices == [0, 2]
+    assert "Marked as failed" in data.problems[0]
+    assert open_dataset(tmp_path, only_episodes="0-2").indices == [0, 1, 2]
+
+
+def test_one_recording_with_two_kinds_of_action_is_not_mixed(tmp_path, episodes):
+    path = formats.write_robomimic(tmp_path, episodes)
+    with h5py.File(shutil.copy(path, tmp_path / "image_abs.hdf5"), "r+") as file:
+        file["data/demo_0/actions"][:] += 1
+    with pytest.raises(UserError, match=r"image\.hdf5 and .*image_abs\.hdf5 hold one recording"):
+        open_dataset(tmp_path)
+
+
+def test_files_of_different_timing_are_not_read_as_the_first(tmp_path, episodes):
+    (path,) = formats.write_libero(tmp_path, episodes).iterdir()
+    with h5py.File(shutil.copy(path, tmp_path / "replayed_demo.hdf5"), "r+") as file:
+        file["data"].attrs.clear()
+    with pytest.raises(UserError, match="differ in their cameras, rate or timing"):
+        open_dataset(tmp_path)
+
+
+def test_colours_in_doubt_are_reported_and_a_flag_exchanges_them(tmp_path, episodes):
+    formats.write_aloha(tmp_path, episodes, compress=True)
+    plain = open_dataset(tmp_path)
+    assert "--swap-colours" in plain.problems[0]
+    before = cache_frames(plain, ["top"], 8).read(range(30))
+    for name in ("all", "top", "high"):
+        data = open_dataset(tmp_path, rename_cameras={"top": "high"}, swap_colours=name)
+        np.testing.assert_array_equal(cache_frames(data, ["high"], 8).read(range(30)), before[..., ::-1])
+    with pytest.raises(UserError, match="no camera 'side'"):
+        open_dataset(tmp_path, swap_colours="side")
+
+
+def test_a_real_robots_replay_buffer_has_the_videos_beside_it(tmp_path, episodes, v2):
+    (root := tmp_path / "real").mkdir()
+    path = formats.write_zarr(root, episodes).rename(root / "replay_buffer.zarr")
+    shutil.rmtree(path / "data/top")
+    (path / "data/state").rename(path / "data/robot_eef_pose")
+    shutil.copytree(path / "data/action", path / "data/robot0_demo_end_pose")
+    group = pytest.importorskip("zarr").open_group(path)
+    group.create_array("data/timestamp", data=1.7e9 + np.arange(30) / 5)
+    for episode in episodes:
+        v2.write_video(root / f"videos/{episode.index}/0.mp4", episode.pictures["top"].repeat(3, axis=0), 15)
+    for source in (root, path):
+        data = open_dataset(source, rename_cameras={"camera_0": "top"}, instruction="open the drawer")
+        assert_same(data, episodes)
+        assert (data.fps, data.fps_assumed) == (5, False)
+
+
+@pytest.mark.parametrize("write", [formats.write_robotwin, formats.write_xpolicylab])
+def test_rmbench_segments_are_durations(tmp_path, episodes, write):
+    root = next(write(tmp_path, episodes).rglob("data")).parent
     labels = {"episode_1": [["reach", 3], ["reach", 2], ["pull", 50]]}
     (root / "language_annotation.json").write_text(json.dumps(labels), encoding="utf-8-sig")
     expected = (Segment(0, 3, "reach"), Segment(3, 5, "reach"), Segment(5, 10, "pull"))

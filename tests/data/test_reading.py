@@ -72,7 +72,7 @@ def test_shuffled_rows_are_put_in_order(v3, recordings):
 
 
 def test_rows_outrank_declarations(v2, recordings):
-    v2.edit_info(total_episodes=9, total_frames=10**15)
+    v2.edit_info(total_episodes=9, total_frames=10**6)
     (v2.path / "meta/episodes.jsonl").write_text('{"episode_index": 1, "length": 3, "tasks": ["task 1"]}')
     v2.set_columns(dict.fromkeys(["timestamp", "frame_index", "episode_index", "task_index"]))
     data = open_dataset(v2.path)
@@ -89,9 +89,11 @@ def test_rows_of_an_interrupted_recording_are_left_out(v3, recordings):
     assert "left out: episode 3" in data.problems[0]
 
 
-def test_depth_is_not_read_as_colour(v2):
-    depth = {"dtype": "video", "info": {"is_depth_map": True}}
-    v2.edit_info(features={"observation.images.top": depth})
+@pytest.mark.parametrize(
+    ("name", "signs"), [("top", {"info": {"is_depth_map": True}}), ("top_depth", {"shape": [16, 16, 1]})]
+)
+def test_depth_is_not_read_as_colour(v2, name, signs):
+    v2.edit_info(features={f"observation.images.{name}": {"dtype": "video", **signs}})
     data = open_dataset(v2.path)
     assert data.cameras == ()
     assert "depth" in data.problems[0]
@@ -104,6 +106,19 @@ def test_a_damaged_or_missing_file_of_rows_is_named(either):
     either.rows.unlink()
     with pytest.raises(UserError, match=f"{either.rows.name} is missing"):
         open_dataset(either.path)
+
+
+def test_an_absurd_length_is_refused(v2):
+    (v2.path / "meta/episodes.jsonl").write_text(json.dumps({"episode_index": 1, "length": 10**12}))
+    with pytest.raises(UserError, match="length of episode 1, and the limit"):
+        open_dataset(v2.path)
+
+
+def test_a_clone_without_its_large_files_is_told_to_fetch_them(v2):
+    for path in (v2.video, v2.rows):
+        path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9000\n")
+        with pytest.raises(UserError, match=f"{path.name} is only a Git LFS pointer"):
+            open_dataset(v2.path)[1].frame("top", 0)
 
 
 def test_every_damaged_meta_file_is_named(either):
@@ -148,6 +163,10 @@ def test_bad_rows_are_refused_when_their_episode_is_read(v2, columns, message):
     [
         ({"codebase_version": "v4.0"}, r"'v4\.0', and dejavla reads v2\.0"),
         ({"storage_format": "lance"}, "lance"),
+        ({"total_frames": 10**15}, "as total_frames, and the limit"),
+        ({"total_episodes": 10**12}, "as total_episodes, and the limit"),
+        ({"features": {"top": {"dtype": "video", "shape": [10**6, 10**6, 3]}}}, "of 'top', and the limit"),
+        ({"features": {"action": {"dtype": "float32", "shape": [10**12]}}}, "of 'action', and the limit"),
         ({"data_path": "../v3/data/chunk-000/file-000.parquet"}, "inside the dataset's folder"),
         ({"video_path": "/videos/{video_key}.mp4"}, "inside the dataset's folder"),
         ({"video_path": "..\\{video_key}.mp4"}, "inside the dataset's folder"),
@@ -170,7 +189,7 @@ def test_bad_declarations_are_refused(either, changes, message):
         ({"data_path": "data/train-{episode_index:05d}.parquet"}, "gives data_path as"),
         ({"codebase_version": "v2.0", "chunks_size": 1}, ""),
         ({"codebase_version": "v3.0"}, ""),
-        ({"features": {"observation.images.top": {"dtype": "image", "shape": [10**12, 1]}}}, ""),
+        ({"features": {"observation.images.top": {"dtype": "image", "shape": [480, 1]}}}, ""),
     ],
 )
 def test_wrong_declarations_with_one_sensible_reading(either, recordings, changes, oddity):

@@ -12,8 +12,13 @@ from .remote import RemotePolicy, connect
 
 # Where RMBench's LeRobot converter puts the simulator's 14 numbers among its 16.
 _PADDED = [0, 1, 2, 3, 4, 5, 14, 7, 8, 9, 10, 11, 12, 15]
-# The names that RoboTwin's conversions to ALOHA's format give its cameras.
-_SIMULATED = {"cam_high": "head_camera", "cam_left_wrist": "left_camera", "cam_right_wrist": "right_camera"}
+# The names that RoboTwin's newer files, and its conversions to ALOHA's format, give its cameras.
+_SIMULATED = {
+    "cam_head": "head_camera",
+    "cam_high": "head_camera",
+    "cam_left_wrist": "left_camera",
+    "cam_right_wrist": "right_camera",
+}
 
 
 @dataclass

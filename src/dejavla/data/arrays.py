@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dejavla.data.clips import Clip, ClipFault
+from dejavla.data.limits import MAX_NUMBERS, MAX_SIDE, require_within
 from dejavla.errors import UserError
 from dejavla.schema import Picture
 
-MAX_STEPS = 10**7  # Of one episode: four days at 30 Hz.
-MAX_NUMBERS = 10**9  # In one of an episode's columns.
-MAX_SIDE = 16384
 _BLOCK_BYTES = 16 << 20
 _MAGIC = (b"\xff\xd8\xff", b"\x89PNG")
+_TRUE_COLOURS = (
+    b"\xff\xfe\x00\x0aXPL-RGB1"  # The JPEG comment by which RoboTwin marks those that need no swap.
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,9 @@ class Look:
 
     def picture(self, row: Any) -> Picture:
         if self.encoded:
-            values = decode_picture(bytes(row))[..., :: -1 if self.swap_colours else 1]
+            encoded = bytes(row)
+            swapped = self.swap_colours and _TRUE_COLOURS not in encoded[:1024]
+            values = decode_picture(encoded)[..., :: -1 if swapped else 1]
         else:
             values = np.moveaxis(row, 0, -1) if self.channels_first else row
             if values.ndim != 3:
@@ -64,11 +67,7 @@ def is_picture_array(name: str, array: Any) -> bool:
 def look_of(name: str, array: Any, place: object) -> Look:
     if len(array.shape) < 4:
         return Look(encoded=True)
-    if max(array.shape[1:]) > MAX_SIDE:
-        raise UserError(
-            f"{place} declares pictures of the shape {array.shape[1:]} in {name!r}, and the limit is "
-            f"{MAX_SIDE:,} pixels a side. Restore the file."
-        )
+    require_within(MAX_SIDE, max(array.shape[1:]), f"a side of the pictures in {name!r}", place)
     gain = 1
     if array.dtype.kind == "f":
         sample = np.stack([array[row] for row in (0, array.shape[0] // 2, array.shape[0] - 1)])
@@ -85,14 +84,6 @@ def look_of(name: str, array: Any, place: object) -> Look:
 def numeric_width(array: Any) -> int:
     """The numbers in each row of an array [T, ...], or 0 if it holds something else."""
     return prod(array.shape[1:]) if array.shape and array.dtype.kind in "biuf" else 0
-
-
-def require_sane(steps: int, width: int, name: str, place: object) -> None:
-    if steps > MAX_STEPS or steps * width > MAX_NUMBERS:
-        raise UserError(
-            f"{place} declares {steps:,} rows of {width:,} numbers for one episode's {name!r}. The limits "
-            f"are {MAX_STEPS:,} rows and {MAX_NUMBERS:,} numbers. Restore the file."
-        )
 
 
 def decode_picture(encoded: bytes) -> Picture:

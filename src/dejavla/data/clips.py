@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from dejavla.data.tables import require_downloaded
 from dejavla.errors import UserError
 from dejavla.schema import Picture
 
@@ -75,6 +76,7 @@ class Clip(ABC):
         try:
             yield
         except (ClipFault, OSError) as error:
+            require_downloaded(self.path)
             if isinstance(error, OSError):
                 fault = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
             else:

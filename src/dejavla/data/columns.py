@@ -115,6 +115,14 @@ def require_finite(values: Floats, episode: int, place: str, name: str, first_di
         )
 
 
+def rate_of(timestamps: NDArray[Any]) -> float | None:
+    """Steps a second. None unless the timestamps are plausibly seconds."""
+    gaps = np.diff(timestamps[np.isfinite(timestamps)].astype(np.float64))
+    if len(gaps) < 4 or not 1e-3 < (period := float(np.median(gaps))) < 0.9:
+        return None
+    return round(1 / period, 0 if abs(round(1 / period) * period - 1) < 0.01 else 2)
+
+
 def _slice(cut: re.Match[str] | None) -> slice:
     if cut is None:
         return slice(None)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +20,9 @@ def edited(dataset: Dataset, selection: Selection) -> Dataset:
     dataset = replace(dataset, settled_kinds=selection.action_kinds)
     if selection.action_lead:
         loaders = [cache(partial(_led, load, selection.action_lead)) for load in dataset.loaders]
+        dataset = replace(dataset, loaders=loaders)
+    if selection.swap_colours:
+        loaders = [cache(partial(_recoloured, load, selection)) for load in dataset.loaders]
         dataset = replace(dataset, loaders=loaders)
     return trimmed(dataset) if selection.trim_idle else dataset
 
@@ -42,6 +46,14 @@ def _led(load: Callable[[], StoredEpisode], lead: int) -> StoredEpisode:
     return replace(episode, actions=episode.actions[later], origin=episode.fingerprint)
 
 
+def _recoloured(load: Callable[[], StoredEpisode], selection: Selection) -> StoredEpisode:
+    episode = load()
+    clips = {
+        camera: _Swapped.of(it) if selection.swaps(camera) else it for camera, it in episode.clips.items()
+    }
+    return replace(episode, clips=clips)
+
+
 def _from(episode: StoredEpisode, start: int) -> StoredEpisode:
     if not start:
         return episode
@@ -55,25 +67,38 @@ def _from(episode: StoredEpisode, start: int) -> StoredEpisode:
             if it.stop > start
         ),
         clips={
-            camera: _Part(
-                path=it.path, episode=it.episode, camera=camera, whole=it, steps=range(start, len(episode))
-            )
-            for camera, it in episode.clips.items()
+            camera: _Part.of(it, steps=range(start, len(episode))) for camera, it in episode.clips.items()
         },
         origin=episode.fingerprint,
     )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Part(Clip):
+class _Edited(Clip):
     whole: Clip
+
+    @classmethod
+    def of(cls, clip: Clip, **fields: Any) -> Self:
+        return cls(path=clip.path, episode=clip.episode, camera=clip.camera, whole=clip, **fields)
+
+    def check(self) -> str | None:
+        return self.whole.check()
+
+
+class _Swapped(_Edited):
+    def selection(self) -> bytes:
+        return self.whole.selection() + b"swapped"
+
+    def read(self, steps: slice) -> Iterator[Picture]:
+        return (picture[..., ::-1].copy() for picture in self.whole.read(steps))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Part(_Edited):
     steps: range
 
     def selection(self) -> bytes:
         return self.whole.selection() + repr(self.steps).encode()
-
-    def check(self) -> str | None:
-        return self.whole.check()
 
     def read(self, steps: slice) -> Iterator[Picture]:
         wanted = self.steps[steps]

@@ -80,6 +80,8 @@ def _read(path: Path, source: str, selection: Selection) -> Dataset:
     if (path.is_file() and path.suffix.lower() == ".zip") or (path / "meta/episode_ends").is_dir():
         return _read_zarr(path, source, selection)
     inside, files = _walk(path)
+    if inside == [path / "replay_buffer.zarr"]:
+        return _read_zarr(inside[0], source, selection)
     hdf5, videos = (
         [it for it in files if it.name.lower().endswith(ends)] for ends in (_HDF5_SUFFIXES, footage.SUFFIXES)
     )

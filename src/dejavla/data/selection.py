@@ -15,7 +15,7 @@ from dejavla.schema import ActionKind
 from dejavla.settings import Settings
 
 ALL = "all"
-_LISTS = ("only_episodes", "skip_episodes", "cameras", "skip_cameras", "state", "action")
+_LISTS = ("only_episodes", "skip_episodes", "cameras", "skip_cameras", "swap_colours", "state", "action")
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 
 
@@ -41,6 +41,8 @@ class Selection(Settings):
     """Cameras to leave out. With `all`, a policy learns from the state alone."""
     rename_cameras: dict[str, str] = Field(default_factory=dict)
     """Pairs of a camera's name in the files and its new name."""
+    swap_colours: tuple[str, ...] = ()
+    """Cameras whose red and blue are exchanged, or `all`."""
     state: tuple[str, ...] = ()
     """The columns that are joined as the state, as in obs/eef_pos 'qpos[0:6]' 'state.*'."""
     action: tuple[str, ...] = ()
@@ -83,7 +85,7 @@ class Selection(Settings):
         if camera in self.rename_cameras:
             renames = {old: new for old, new in self.rename_cameras.items() if old != camera}
             return self.changed(rename_cameras=renames)
-        lists = {name: getattr(self, name) for name in ("cameras", "skip_cameras")}
+        lists = {name: getattr(self, name) for name in ("cameras", "skip_cameras", "swap_colours")}
         return self.changed(**{name: [it for it in names if it != camera] for name, names in lists.items()})
 
     def changed(self, **changes: Any) -> "Selection":
@@ -108,16 +110,25 @@ class Selection(Settings):
     def pick_cameras(self, usual: Sequence[str], source: str, spare: Sequence[str] = ()) -> dict[str, str]:
         """The wanted cameras' names in the files, by their new names. `spare` ones are read on request."""
         known = [*usual, *spare]
-        old_names = {new: old for old, new in self.rename_cameras.items()}
-        wanted = [old_names.get(name, name) for name in self.cameras]
-        skipped = [old_names.get(name, name) for name in self.skip_cameras if name != ALL]
-        if unknown := [name for name in (*self.rename_cameras, *wanted, *skipped) if name not in known]:
+        wanted = [self._stored(name) for name in self.cameras]
+        skipped, swapped = (
+            [self._stored(it) for it in names if it != ALL]
+            for names in (self.skip_cameras, self.swap_colours)
+        )
+        if unknown := [it for it in (*self.rename_cameras, *wanted, *skipped, *swapped) if it not in known]:
             raise UnknownCamera(source, unknown[0], known)
         kept = [] if ALL in self.skip_cameras else [it for it in wanted or usual if it not in skipped]
         picked = {self.rename_cameras.get(name, name): name for name in kept}
         if len(picked) < len(set(kept)):
             raise UserError(f"--rename-cameras gives two cameras of {source} one name. Keep the names apart.")
         return picked
+
+    def swaps(self, camera: str) -> bool:
+        """Whether red and blue are to be exchanged in a camera, given by its new name."""
+        return ALL in self.swap_colours or self._stored(camera) in map(self._stored, self.swap_colours)
+
+    def _stored(self, camera: str) -> str:
+        return next((old for old, new in self.rename_cameras.items() if new == camera), camera)
 
     @cached_property
     def _ranges(self) -> tuple[list[range], list[range]]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from dejavla.errors import UserError
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_TEXT_BYTES = 10**9
+_POINTER = b"version https://git-lfs"
 
 
 @contextmanager
@@ -30,11 +31,20 @@ def reading(path: Path) -> Iterator[None]:
     except FileNotFoundError as error:
         raise UserError(f"{path} is missing. {remedy}") from error
     except ValidationError as error:
+        require_downloaded(path)
         first = error.errors()[0]
         cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
         raise UserError(f"{path} is damaged ({cause}). {remedy}") from error
     except (OSError, ValueError, pa.ArrowException) as error:
+        require_downloaded(path)
         raise UserError(f"{path} is damaged or unreadable ({error}). {remedy}") from error
+
+
+def require_downloaded(path: Path) -> None:
+    """A clone made without Git LFS holds a few lines of text in place of each large file."""
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(_POINTER):
+            raise UserError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in the dataset's folder.")
 
 
 def read_text(path: Path) -> str:

@@ -10,7 +10,7 @@ from dejavla.data import Dataset, Selection, open_selected
 from dejavla.errors import UserError
 from dejavla.policy.run import RunConfig
 
-_CAMERAS = ("cameras", "rename_cameras")
+_CAMERAS = ("cameras", "rename_cameras", "swap_colours")
 _COLUMNS = ("state", "action")
 
 

@@ -9,12 +9,24 @@ from typing import Any
 import h5py
 
 from dejavla.data.hdf5.files import member
-from dejavla.data.hdf5.texts import attribute_json, lookup
+from dejavla.data.hdf5.texts import attribute_json, lookup, scalar
 
 DEMO = re.compile(r"demo_(\d{1,18})")
 # Anything else that a simulator observes, such as an object's pose, is for a camera to show.
 _OWN_SENSES = re.compile(r"^robot\d|eef|(^|_)ee(_|$)|joint|gripper|qpos|proprio")
-_ROBOTWIN_CAMERAS = ("head_camera", "left_camera", "right_camera")
+_RELATIVE_TO_THINGS = re.compile(r"^(?!robot\d).*_to_")  # As in robosuite's gripper_to_cube_pos.
+_ROBOTWIN_CAMERAS = {
+    "head_camera",
+    "left_camera",
+    "right_camera",
+    "cam_head",
+    "cam_left_wrist",
+    "cam_right_wrist",
+}
+_XPOLICYLAB_JOINTS = (
+    *("left_arm_joint_states", "left_ee_joint_states", "right_arm_joint_states", "right_ee_joint_states"),
+    *("joint_states", "ee_joint_states"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +38,9 @@ class Dialect:
     spare_cameras: tuple[str, ...] = ()  # Those that policies do not usually get.
     fps: float | None = None
     lead: int = 0  # The command that follows the observation of row t is in row t + lead.
-    repeats_last: bool = (
-        False  # Whether the last rows, which lack a command, hold the last one or are dropped.
-    )
+    repeats_last: bool = False  # The last rows lack a command. They hold the last one, or are dropped.
     look: Mapping[str, Any] = field(default_factory=dict)  # Changes to each camera's `Look`.
+    knows_colours: bool = True  # Whether all who write this layout encode colours alike.
     notes: tuple[str, ...] = ()
 
 
@@ -45,23 +56,29 @@ def demo_names(file: h5py.File) -> dict[int, str] | None:
 def recognise(file: h5py.File, widths: Mapping[str, int], pictures: list[str]) -> Dialect:
     """From the numeric and the picture arrays of the file's first episode."""
     if demo_names(file):
-        libero = {"obs/ee_states", "obs/gripper_states"} <= widths.keys()
+        # Real Frankas are recorded under LIBERO's names too, upright, and with a 4 x 4 pose.
+        libero = (widths.get("obs/ee_states"), widths.get("obs/gripper_states")) == (6, 2)
+        libero |= "macros_image_convention" in file["data"].attrs
         return _libero(file, pictures) if libero else _robomimic(file, widths, pictures)
     if any(name.startswith("joint_action/") for name in widths):
         return _robotwin(widths, pictures)
+    if joints := [it for it in _XPOLICYLAB_JOINTS if {f"state/{it}", f"action/{it}"} <= widths.keys()]:
+        return _xpolicylab(file, joints, pictures)
     if "observations/qpos" in widths:
         return _aloha(widths, pictures)
     state, action = (
         tuple(it for it in (role, f"{role}s") if it in widths)[:1] for role in ("state", "action")
     )
-    return Dialect(format="hdf5", state=state, action=action, cameras=_by_last_word(pictures))
+    return Dialect(
+        format="hdf5", state=state, action=action, cameras=_by_last_word(pictures), knows_colours=False
+    )
 
 
 def _robomimic(file: h5py.File, widths: Mapping[str, int], pictures: list[str]) -> Dialect:
     cameras = _by_last_word([name for name in pictures if name.startswith("obs/")])
     # Isaac Lab's obs/actions is the previous action, from which a policy would learn to copy itself.
     seen = [name for name in widths if name.startswith("obs/") and not re.search("actions?$|depth", name)]
-    own = [name for name in seen if _OWN_SENSES.search(name.removeprefix("obs/"))]
+    own = [name for name in seen if _is_own_sense(name.removeprefix("obs/"))]
     state = tuple(own if cameras and own else seen)
     return Dialect(
         format="robomimic_hdf5",
@@ -69,7 +86,12 @@ def _robomimic(file: h5py.File, widths: Mapping[str, int], pictures: list[str]) 
         action=("actions",),
         cameras=cameras,
         fps=_control_rate(attribute_json(file["data"], "env_args")),
+        knows_colours=False,
     )
+
+
+def _is_own_sense(name: str) -> bool:
+    return bool(_OWN_SENSES.search(name)) and not _RELATIVE_TO_THINGS.search(name)
 
 
 def _control_rate(environment: Any) -> float | None:
@@ -77,6 +99,10 @@ def _control_rate(environment: Any) -> float | None:
     step, repeats = (lookup(environment, "sim_args", name) for name in ("dt", "decimation"))
     if isinstance(step, float) and isinstance(repeats, int) and step * repeats > 0:
         rate = round(1 / (step * repeats), 3)
+    return _plausible(rate)
+
+
+def _plausible(rate: Any) -> float | None:
     return float(rate) if isinstance(rate, int | float) and 1e-3 <= rate <= 1e4 else None
 
 
@@ -114,6 +140,8 @@ def _aloha(widths: Mapping[str, int], pictures: list[str]) -> Dialect:
         cameras=_by_last_word(pictures),
         fps=50,
         look={"swap_colours": True},
+        knows_colours=False,
+        notes=("No rate is stored. ALOHA's is 50 Hz, and other robots that use its layout need --fps.",),
     )
 
 
@@ -122,18 +150,36 @@ def _robotwin(widths: Mapping[str, int], pictures: list[str]) -> Dialect:
     joints = tuple(f"joint_action/{it}" for it in (("vector",) if "joint_action/vector" in widths else parts))
     joints = tuple(name for name in joints if name in widths)
     cameras = {name.removeprefix("observation/").removesuffix("/rgb"): name for name in pictures}
-    usual = cameras.keys() & _ROBOTWIN_CAMERAS
     return Dialect(
         format="robotwin_hdf5",
         state=joints,
         action=joints,
         cameras=cameras,
-        spare_cameras=tuple(name for name in cameras if usual and name not in usual),
+        spare_cameras=_observers(cameras),
         fps=250 / 15,
         lead=1,
         repeats_last=True,
         look={"swap_colours": True},
     )
+
+
+def _xpolicylab(file: h5py.File, joints: list[str], pictures: list[str]) -> Dialect:
+    """What newer versions of RoboTwin and RMBench write. Their actions are already a row ahead."""
+    cameras = {name.removeprefix("vision/").removesuffix("/colors"): name for name in pictures}
+    return Dialect(
+        format="robotwin_hdf5",
+        state=tuple(f"state/{name}" for name in joints),
+        action=tuple(f"action/{name}" for name in joints),
+        cameras=cameras,
+        spare_cameras=_observers(cameras),
+        fps=_plausible(scalar(file, "additional_info/frequency")),
+        look={"swap_colours": True},
+    )
+
+
+def _observers(cameras: Mapping[str, str]) -> tuple[str, ...]:
+    usual = cameras.keys() & _ROBOTWIN_CAMERAS
+    return tuple(name for name in cameras if usual and name not in usual)
 
 
 def _by_last_word(names: list[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Opening one HDF5 file, or a folder of them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -11,12 +12,13 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from dejavla.data.arrays import Look, is_picture_array, look_of, numeric_width, require_sane
+from dejavla.data.arrays import Look, is_picture_array, look_of, numeric_width
 from dejavla.data.columns import MAX_WIDTH, Vector, listed, whole_columns
-from dejavla.data.dataset import Dataset, LostEpisodes, StoredEpisode
+from dejavla.data.dataset import Dataset, LostEpisodes, StoredEpisode, numbered
 from dejavla.data.hdf5.dialects import Dialect, demo_names, recognise
 from dejavla.data.hdf5.files import Hdf5Clip, arrays_below, member, opened
 from dejavla.data.hdf5.texts import read_instruction, read_segments
+from dejavla.data.limits import MAX_FRAMES, require_sane, require_within
 from dejavla.data.selection import Selection
 from dejavla.errors import UserError
 
@@ -24,12 +26,17 @@ ASSUMED_FPS = 20  # That of robosuite, and of Isaac Lab's manipulation tasks.
 
 UNEVEN = "The arrays differ in length by one row, so the last is dropped"
 FAILED = "The recorder marked the demonstration as failed, and --skip-episodes leaves it out"
+COLOURS = (
+    "The files do not say in which order their compressed pictures hold the colours. If inspect --html shows "
+    "red and blue exchanged, add --swap-colours all."
+)
 _ONE_EPISODE = re.compile(r"episode_?(\d{1,18})")
 
 
 class _Place(NamedTuple):
     path: Path
     group: str = ""  # Empty if the file is one episode.
+    failed: bool = False  # Known only of files that hold many.
 
     def within(self, file: h5py.File) -> h5py.Group:
         name, *others = [self.group] if self.group else (demo_names(file) or {0: ""}).values()
@@ -53,8 +60,17 @@ class _Layout:
 def read_hdf5(paths: Sequence[Path], source: str, selection: Selection) -> Dataset:
     places, problems = _find_episodes(paths, source)
     indices = selection.pick_episodes(places, source)
-    layout, spare = _first_layout([places[index] for index in indices], indices, source, selection)
+    failed = [index for index in indices if places[index].failed]
+    if 0 < len(failed) < len(indices) and not selection.only_episodes:
+        indices = [index for index in indices if not places[index].failed]
+        problems.append(
+            f"Marked as failed, and read only if --only-episodes asks: {numbered('episode', failed)}."
+        )
+    layout, spare = _layout_of(indices[0], places[indices[0]], source, selection)
+    _require_alike({index: places[index] for index in indices}, source, selection)
     dialect = layout.dialect
+    if not dialect.knows_colours and any(look.encoded for _, look in layout.cameras.values()):
+        problems.append(COLOURS)
     if spare and dialect.format == "robomimic_hdf5" and not selection.state:
         problems.append(
             f"The state joins {', '.join(layout.state.columns)}, and leaves out {', '.join(spare)}. "
@@ -86,38 +102,71 @@ def _find_episodes(paths: Sequence[Path], source: str) -> tuple[dict[int, _Place
             if demos is None:
                 found.append((None, _Place(path)))
                 continue
-            found += [(number, _Place(path, group)) for number, group in demos.items()]
+            found += [
+                (n, _Place(path, group, _has_failed(member(file, group)))) for n, group in demos.items()
+            ]
             problems += _wrong_total(file, list(demos.values()), path)
     if not found:
         raise UserError(f"{source} holds no episodes, such as data/demo_0. Record or restore some.")
-    numbered = {number: place for number, place in found if number is not None}
-    if len(numbered) == len(found):
-        return numbered, problems
+    by_number = {number: place for number, place in found if number is not None}
+    if len(by_number) == len(found):
+        return by_number, problems
     problems += ["The files' own numbers do not tell episodes apart, so they are numbered in order, from 0."]
     return dict(enumerate(place for _, place in found)), problems
+
+
+def _has_failed(demo: h5py.Group) -> bool:
+    return np.array_equal(demo.attrs.get("success"), False)
 
 
 def _wrong_total(file: h5py.File, groups: Sequence[str], path: Path) -> list[str]:
     if not isinstance(declared := file["data"].attrs.get("total"), np.integer):
         return []
+    require_within(MAX_FRAMES, int(declared), "its total of rows", path)
     actions = (member(file, f"{group}/actions") for group in groups)
     counted = sum(it.shape[0] for it in actions if isinstance(it, h5py.Dataset) and it.shape)
     wrong = f"{path.name} gives its total as {declared} rows, and its episodes make it {counted}."
     return [] if declared == counted else [wrong]
 
 
-def _first_layout(
-    places: Sequence[_Place], indices: Sequence[int], source: str, selection: Selection
-) -> tuple[_Layout, list[str]]:
-    """What the first episode holds, and which of its observations are not used."""
+def _require_alike(places: Mapping[int, _Place], source: str, selection: Selection) -> None:
+    """Downloads put several versions of one recording in a folder: replayed, or with absolute actions."""
+    files = defaultdict(list)
+    for index, place in places.items():
+        files[place.path].append(index)
+    firsts = [indices[0] for indices in files.values() if len(indices) > 1]
+    readings, recordings = dict[str, Path](), dict[bytes, tuple[Path, bytes]]()
+    for index in firsts if len(firsts) > 1 else ():
+        layout, path = _layout_of(index, places[index], source, selection)[0], places[index].path
+        dialect = layout.dialect
+        looks = [(array, replace(look, row_bytes=0)) for array, look in layout.cameras.values()]
+        readings.setdefault(repr((dialect.format, dialect.lead, selection.fps or dialect.fps, looks)), path)
+        if len(readings) > 1:
+            raise UserError(
+                f"{' and '.join(map(str, readings.values()))} differ in their cameras, rate or timing. "
+                "Give each kind of file as a DATA of its own."
+            )
+        try:
+            episode = _episode(index, places[index], layout)
+        except UserError:  # That episode's own fault is told when it is wanted.
+            continue
+        other, actions = recordings.setdefault(episode.states.tobytes(), (path, episode.actions.tobytes()))
+        if actions != episode.actions.tobytes() and np.ptp(episode.states, axis=0).any():
+            raise UserError(
+                f"{other} and {path} hold one recording with different actions. Give one of them."
+            )
+
+
+def _layout_of(index: int, place: _Place, source: str, selection: Selection) -> tuple[_Layout, list[str]]:
+    """What an episode holds, and which of its observations are not used."""
     try:
-        with opened(places[0].path) as file:
-            if not arrays_below(places[0].within(file)):
+        with opened(place.path) as file:
+            if not arrays_below(place.within(file)):
                 raise ValueError("its first episode is empty")
     except UserError as error:
-        raise LostEpisodes(str(error), indices[:1]) from error
-    with opened(places[0].path) as file:
-        arrays = arrays_below(places[0].within(file))
+        raise LostEpisodes(str(error), [index]) from error
+    with opened(place.path) as file:
+        arrays = arrays_below(place.within(file))
         pictures = [name for name, array in arrays.items() if is_picture_array(name, array)]
         widths = {name: numeric_width(array) for name, array in arrays.items() if name not in pictures}
         widths = {name: width for name, width in widths.items() if width}
@@ -126,7 +175,7 @@ def _first_layout(
         cameras = {}
         for camera, stored in selection.pick_cameras(usual, source, dialect.spare_cameras).items():
             name = dialect.cameras[stored]
-            cameras[camera] = name, replace(look_of(name, arrays[name], places[0].path), **dialect.look)
+            cameras[camera] = name, replace(look_of(name, arrays[name], place.path), **dialect.look)
     known, vectors = whole_columns(widths), {}
     for role in ("state", "action"):
         if not (wanted := getattr(selection, role) or getattr(dialect, role)):
@@ -159,7 +208,7 @@ def _episode(index: int, place: _Place, layout: _Layout) -> StoredEpisode:
         def numbers(name: str) -> NDArray[Any]:
             return arrays[name][:rows].reshape(rows, -1)
 
-        if np.array_equal(group.attrs.get("success"), False):
+        if _has_failed(group):
             oddities.append(FAILED)
         prefix = f"{group.name}/".lstrip("/")
         return StoredEpisode(

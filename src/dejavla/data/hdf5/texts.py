@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 from pydantic import BaseModel, NonNegativeInt, RootModel
 
 from dejavla.data.clips import Stamp
+from dejavla.data.hdf5.files import member
 from dejavla.data.tables import read_json
 from dejavla.schema import Segment
 
@@ -26,9 +28,20 @@ class _Annotations(RootModel[dict[str, list[tuple[str, NonNegativeInt]]]]):
 
 
 def attribute_json(owner: h5py.HLObject, name: str) -> Any:
+    return _parsed(owner.attrs.get(name))
+
+
+def scalar(group: h5py.Group, name: str) -> Any:
+    """The number or text of an array that holds just one, or None."""
+    array = member(group, name)
+    value = np.asarray(array[()]).item() if isinstance(array, h5py.Dataset) and array.size == 1 else None
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _parsed(text: Any) -> Any:
     """Only ever a source of hints, so what does not parse counts as absent."""
     try:
-        return json.loads(owner.attrs.get(name, "null"))
+        return json.loads(text)
     except (TypeError, ValueError, RecursionError):
         return None
 
@@ -41,6 +54,9 @@ def lookup(value: Any, *keys: str) -> Any:
 
 def read_instruction(format: str, path: Path, episode: h5py.Group) -> str:
     if format == "robotwin_hdf5":
+        match _parsed(scalar(episode, "instructions")) or [scalar(episode, "instruction")]:
+            case [str(text), *_] if text:
+                return text
         phrasings = path.parent.parent / "instructions" / f"{path.stem}.json"
         return next(iter(read_json(phrasings, _Phrasings).seen), "") if phrasings.is_file() else ""
     if format == "libero_hdf5":
@@ -57,10 +73,8 @@ def read_segments(format: str, path: Path, steps: int) -> tuple[Segment, ...]:
     annotations = path.parent.parent / "language_annotation.json"
     if format != "robotwin_hdf5" or not annotations.is_file():
         return ()
-    segments, start = [], 0
-    for label, frames in _annotations(Stamp.of(annotations)).get(
-        path.stem.replace("episode", "episode_"), []
-    ):
+    segments, start, key = [], 0, re.sub(r"^episode_?0*(?=\d)", "episode_", path.stem)
+    for label, frames in _annotations(Stamp.of(annotations)).get(key, []):
         stop = min(start + frames, steps)
         if label and start < stop:
             segments.append(Segment(start, stop, label))

@@ -8,8 +8,17 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
-from dejavla.data.lerobot.info import INFO_FILE, Info, fill_template, find_files, read_info, template_fields
+from dejavla.data.lerobot.info import (
+    INFO_FILE,
+    Info,
+    fill_template,
+    find_files,
+    read_info,
+    require_plausible,
+    template_fields,
+)
 from dejavla.data.lerobot.modality import Modality, read_modality
+from dejavla.data.limits import MAX_STEPS, require_within
 from dejavla.data.tables import read_json_lines, read_parquet, reading
 from dejavla.errors import UserError
 
@@ -116,7 +125,9 @@ class Catalogue:
 
 
 def read_catalogue(root: Path) -> Catalogue:
-    (info, problems), meta = _fit_to_files(root, read_info(root)), root / "meta"
+    info, meta = read_info(root), root / "meta"
+    require_plausible(root, info)
+    info, problems = _fit_to_files(root, info)
     if info.shares_files:
         paths = sorted(meta.glob("episodes/*/[!.]*.parquet")) or [
             meta / "episodes/chunk-000/file-000.parquet"
@@ -126,6 +137,9 @@ def read_catalogue(root: Path) -> Catalogue:
         entries = (
             read_json_lines(meta / "episodes.jsonl", Entry) if (meta / "episodes.jsonl").exists() else []
         )
+    for entry in entries:
+        what = f"the length of episode {entry.episode_index}"
+        require_within(MAX_STEPS, entry.length, what, f"The table of episodes in {meta}")
     names = ["tasks.parquet", "tasks.jsonl"][:: 1 if info.shares_files else -1]
     task_file = next((meta / name for name in names if (meta / name).exists()), meta / names[0])
     if not task_file.exists() and entries and all(_has_one_task(entry) for entry in entries):

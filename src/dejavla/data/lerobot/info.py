@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
 
+from dejavla.data.limits import MAX_EPISODES, MAX_FRAMES, MAX_NUMBERS, MAX_SIDE, require_within
 from dejavla.data.tables import read_json
 from dejavla.errors import UserError
 from dejavla.schema import ActionDimension
@@ -31,14 +32,20 @@ def _usable_rate(value: Any) -> float | None:
 
 class Feature(BaseModel):
     dtype: str
+    shape: Annotated[list[Any], BeforeValidator(lambda it: it if isinstance(it, list) else [])] = []
     names: Any = None
     info: dict[str, Any] | None = None
     video_info: dict[str, Any] | None = None
 
     @property
-    def is_depth(self) -> bool:
+    def is_picture(self) -> bool:
+        return self.dtype in ("video", "image")
+
+    def is_depth(self, key: str) -> bool:
+        """Older recorders have no flag for it, and store one channel under such a name."""
         details = {**(self.video_info or {}), **(self.info or {})}
-        return bool(details.get("is_depth_map") or details.get("video.is_depth_map"))
+        named = self.is_picture and "depth" in key.lower() and (len(self.shape) == 2 or 1 in self.shape)
+        return bool(named or details.get("is_depth_map") or details.get("video.is_depth_map"))
 
 
 class _Version(BaseModel):
@@ -64,9 +71,7 @@ class Info(_Version):
 
     def camera_keys(self, renamed: dict[str, str]) -> dict[str, str]:
         """The features that hold colour pictures, by their short names unless they are `renamed`."""
-        keys = [
-            key for key, it in self.features.items() if it.dtype in ("video", "image") and not it.is_depth
-        ]
+        keys = [key for key, it in self.features.items() if it.is_picture and not it.is_depth(key)]
         names = [renamed.get(key) or _CAMERA_PREFIX.sub("", key) for key in keys]
         return {name if names.count(name) == 1 else key: key for name, key in zip(names, keys, strict=True)}
 
@@ -94,6 +99,15 @@ def read_info(root: Path) -> Info:
     if version.storage_format not in (None, "parquet", "lerobot"):
         raise UserError(f"{path} says {version.storage_format!r} storage. Convert it to parquet and mp4.")
     return read_json(path, Info)
+
+
+def require_plausible(root: Path, info: Info) -> None:
+    path = root / INFO_FILE
+    require_within(MAX_EPISODES, info.total_episodes, "total_episodes", path)
+    require_within(MAX_FRAMES, info.total_frames, "total_frames", path)
+    for key, feature in info.features.items():
+        for side in feature.shape:
+            require_within(MAX_SIDE if feature.is_picture else MAX_NUMBERS, side, f"a side of {key!r}", path)
 
 
 def fill_template(root: Path, template: str, video_key: str = "", **numbers: int) -> Path:

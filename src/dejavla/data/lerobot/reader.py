@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dejavla.data.clips import ClipFault, Stamp
+from dejavla.data.columns import rate_of
 from dejavla.data.dataset import Dataset, LostEpisodes, numbered
 from dejavla.data.decoding import timeline_of
 from dejavla.data.lerobot.catalogue import Catalogue, read_catalogue
@@ -158,7 +159,9 @@ def _find_cameras(
         if keys[stored] in embedded
         or (info.video_path and any(catalogue.video(index, keys[stored]).path.exists() for index in episodes))
     )
-    problems = [f"{key!r} holds depth, and is not read." for key, it in info.features.items() if it.is_depth]
+    problems = [
+        f"{key!r} holds depth, and is not read." for key, it in info.features.items() if it.is_depth(key)
+    ]
     faults, lost = [], [camera for camera in picked if camera not in present]
     remedy = flag("skip-cameras", *(lost if present else ["all"]))
     for camera in lost:
@@ -207,15 +210,10 @@ def _find_rate(
 
 
 def _rate_of_rows(path: Path) -> float | None:
-    """None unless the timestamps are plausibly seconds."""
     try:
-        times = numbers(read_parquet(path, "timestamp".__eq__).slice(0, 300), "timestamp")[:, 0]
+        return rate_of(numbers(read_parquet(path, "timestamp".__eq__).slice(0, 300), "timestamp")[:, 0])
     except ValueError:
         return None
-    gaps = np.diff(times[np.isfinite(times)].astype(np.float64))
-    if len(gaps) < 4 or not 1e-3 < (period := float(np.median(gaps))) < 0.9:
-        return None
-    return round(1 / period, 0 if abs(round(1 / period) * period - 1) < 0.01 else 2)
 
 
 def _agree(one: float, other: float) -> bool:

@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dejavla.data.arrays import MAX_STEPS, Look, is_picture_array, look_of, numeric_width, require_sane
-from dejavla.data.columns import MAX_WIDTH, Vector, listed, whole_columns
+from dejavla.data.arrays import Look, is_picture_array, look_of, numeric_width
+from dejavla.data.clips import Clip
+from dejavla.data.columns import MAX_WIDTH, Vector, listed, rate_of, whole_columns
 from dejavla.data.dataset import Dataset, StoredEpisode
+from dejavla.data.limits import MAX_STEPS, require_sane
 from dejavla.data.replay.store import Store, ZarrClip
 from dejavla.data.selection import Selection
+from dejavla.data.video import VideoClip
 from dejavla.errors import UserError
 
 ASSUMED_FPS = 10  # That of Diffusion Policy's own tasks.
+_REAL_BUFFER = "replay_buffer.zarr"  # On real robots, videos/<episode>/<camera>.mp4 lie beside it.
 
 
 @dataclass(kw_only=True)
@@ -27,6 +31,8 @@ class _Buffer:
     state: Vector
     action: Vector
     cameras: Mapping[str, tuple[str, Look]]
+    films: Mapping[str, str]  # The file name of each camera that is kept as video.
+    fps: float
     instruction: str
     _blocks: dict[str, tuple[range, NDArray[Any]]] = field(default_factory=dict)
 
@@ -45,8 +51,9 @@ class _Buffer:
             instruction=self.instruction,
             states=self.state.read(numbers, len(rows), index, path),
             actions=self.action.read(numbers, len(rows), index, path),
-            cameras=tuple(self.cameras),
-            clips={
+            cameras=(*self.cameras, *self.films),
+            clips=self._videos(index, len(rows))
+            | {
                 camera: ZarrClip(
                     path=path,
                     episode=index,
@@ -59,6 +66,13 @@ class _Buffer:
                 for camera, (name, look) in self.cameras.items()
             },
         )
+
+    def _videos(self, index: int, steps: int) -> dict[str, Clip]:
+        folder, times = self.store.path.with_name("videos") / str(index), np.arange(steps) / self.fps
+        return {
+            camera: VideoClip(path=folder / name, episode=index, camera=camera, times=times)
+            for camera, name in self.films.items()
+        }
 
     def _chunks(self, name: str, rows: range) -> tuple[tuple[int, int] | None, ...]:
         return tuple(self.store.chunks(f"data/{name}", self.arrays[name], rows))
@@ -89,13 +103,19 @@ def read_replay_buffer(path: Path, source: str, selection: Selection) -> Dataset
                 pictures.append(name)
             elif width := numeric_width(array):
                 widths[name] = width
-    cameras = {}
-    for camera, name in selection.pick_cameras(pictures, source).items():
+    videos = path.parent.glob("videos/*/[0-9]*.mp4") if path.name == _REAL_BUFFER and not pictures else ()
+    filmed = {f"camera_{it.stem}": it.name for it in sorted(videos, key=lambda it: it.name)}
+    cameras, films = {}, {}
+    for camera, name in selection.pick_cameras([*pictures, *filmed], source).items():
+        if name in filmed:
+            films[camera] = filmed[name]
+            continue
         with store.array(f"data/{name}") as array:
             cameras[camera] = name, look_of(name, array, path)
+    stored_fps = _rate(store) if widths.get("timestamp") == 1 else None
     known, problems = whole_columns(widths), []
     if not (state := selection.state):
-        state = _usual_state(widths, bool(pictures))
+        state = _usual_state(widths, bool(pictures or filmed))
         if not state:
             raise UserError(
                 f"{source} does not say what the state is. Choose with --state among {listed(known)}."
@@ -108,6 +128,8 @@ def read_replay_buffer(path: Path, source: str, selection: Selection) -> Dataset
         state=Vector.choose("state", state, known, source),
         action=Vector.choose("action", selection.action or ("action",), known, source),
         cameras=cameras,
+        films=films,
+        fps=stored_fps or selection.fps or ASSUMED_FPS,
         instruction=selection.instruction or "",
     )
     if (rest := arrays[buffer.action.columns[0]].shape[0] - max(it.stop for it in spans.values())) > 0:
@@ -115,9 +137,9 @@ def read_replay_buffer(path: Path, source: str, selection: Selection) -> Dataset
     return Dataset(
         source=source,
         format="diffusion_policy_zarr",
-        fps=selection.fps or ASSUMED_FPS,
-        fps_assumed=not selection.fps,
-        cameras=tuple(cameras),
+        fps=selection.fps or buffer.fps,
+        fps_assumed=not (selection.fps or stored_fps),
+        cameras=(*cameras, *films),
         state_names=buffer.state.names("state"),
         action_names=buffer.action.names("action"),
         indices=indices,
@@ -136,10 +158,17 @@ def _episode_rows(store: Store) -> dict[int, range]:
     return {index: range(*pair) for index, pair in enumerate(pairwise(bounds)) if pair[0] < pair[1]}
 
 
+def _rate(store: Store) -> float | None:
+    with store.array("data/timestamp") as array:
+        return rate_of(array[:300].ravel())
+
+
 def _usual_state(widths: Mapping[str, int], has_cameras: bool) -> tuple[str, ...]:
     """The robot's own senses, if cameras show the rest."""
     if has_cameras and widths.get("state") == 5 and "n_contacts" in widths:
         return ("state[0:2]",)  # Push-T: the other three are the block's pose.
     if named := [name for name in ("state", "agent_pos", "obs") if name in widths]:
         return (named[0],)
-    return tuple(name for name, width in widths.items() if name.startswith("robot") and width <= MAX_WIDTH)
+    # UMI's robot0_demo_end_pose tells at every step where the demonstration will end.
+    own = (name for name in widths if name.startswith("robot") and "_demo_" not in name)
+    return tuple(name for name in own if widths[name] <= MAX_WIDTH)

@@ -21,8 +21,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from zarr.storage import LocalStore, ZipStore
 
-from dejavla.data.arrays import MAX_NUMBERS, ArrayClip
+from dejavla.data.arrays import ArrayClip
 from dejavla.data.clips import ClipFault, Stamp
+from dejavla.data.limits import MAX_NUMBERS
 from dejavla.data.tables import decode_text, reading
 from dejavla.errors import UserError
 
