@@ -28,5 +28,5 @@ fi
 # The plugin, and the Meta-World of LeRobot's extra. Run this again after a change to the plugin or the client.
 packages=$(cd "$(dirname "$0")/../../packages" && pwd)
 "$dir/bin/python" -m pip install --quiet --no-compile --root-user-action ignore \
-    "$packages/dejavla-client" "$packages/lerobot_policy_dejavla" metaworld==3.0.0 mujoco==3.3.0
+    "$packages/lerobot_policy_dejavla" metaworld==3.0.0 mujoco==3.3.0
 "$dir/bin/python" -c "import lerobot.datasets.lerobot_dataset, lerobot.policies.smolvla.modeling_smolvla"

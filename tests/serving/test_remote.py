@@ -22,6 +22,7 @@ from small import (
     train_small,
     unit_noise,
 )
+from websockets.sync.server import serve
 from wires import EPISODE, EVERY_METHOD, at, eventually, openpi, policy_with, vla_eval
 
 import dejavla
@@ -29,6 +30,7 @@ from dejavla import Policy, UserError
 from dejavla.backbones import BACKBONES
 from dejavla.client import remote
 from dejavla.client.link import Link
+from dejavla.client.wire import NATIVE_VERSION, pack
 from dejavla.methods import METHODS
 from dejavla.serving import Server
 from dejavla.serving.batching import Batcher
@@ -163,6 +165,46 @@ def test_mistakes_raise_the_local_errors_and_the_episode_goes_on(serving):
     np.testing.assert_array_equal(actions, act(policy_with("history"), EPISODE))
 
 
+def test_an_episode_goes_on_after_asking_for_too_many_samples(serving):
+    controller, local = (
+        dejavla.connect(serving("unimpa").url).start(TASKS[0]),
+        policy_with("unimpa").start(TASKS[0]),
+    )
+    np.testing.assert_array_equal(controller.predict(at(0)), local.predict(at(0)))
+    with pytest.raises(UserError, match="at most 64"):
+        controller.sample(at(2, step=2), 65)
+    np.testing.assert_array_equal(controller.sample(at(2, step=2), 2), local.sample(at(2, step=2), 2))
+
+
+def test_the_timeout_also_covers_a_request_that_the_server_does_not_read():
+    go_on = threading.Event()
+
+    def greet_and_freeze(connection):
+        connection.send(pack({"dejavla": NATIVE_VERSION}))
+        go_on.wait(30)
+
+    # Without a queue, the first message stops it from reading the second.
+    with serve(greet_and_freeze, "127.0.0.1", 0, max_size=None, max_queue=0, close_timeout=0) as frozen:
+        threading.Thread(target=frozen.serve_forever, daemon=True).start()
+        link = Link(f"127.0.0.1:{frozen.socket.getsockname()[1]}", None, 30)
+        link._connection.send(b"")
+        link._timeout = 0.3
+        with ThreadPoolExecutor(1) as pool:
+            waiting = pool.submit(link.call, {"pictures": bytes(40 << 20)})
+            try:
+                assert "did not answer" in str(waiting.exception(20))
+            finally:
+                go_on.set()
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"timeout": None}, {"timeout": 0}, {"api_key": "two words"}, {"url": 8000}]
+)
+def test_wrong_arguments_are_named_before_connecting(serving, wrong):
+    with pytest.raises(UserError, match=r"timeout is|API key travels|must be text"):
+        dejavla.connect(**{"url": serving("flow").url} | wrong)
+
+
 def test_a_server_that_is_gone_or_silent_is_named(serving):
     server = serving("flow")
     controller = dejavla.connect(f"127.0.0.1:{server.port}", timeout=30).start(TASKS[0])
@@ -172,6 +214,7 @@ def test_a_server_that_is_gone_or_silent_is_named(serving):
         with pytest.raises(UserError, match="did not answer"):
             hasty.predict(at(0))
         go_on.set()
+        hasty._predictor._link._timeout = 30
         with pytest.raises(UserError, match="is closed"):  # And not the first call's late reply.
             hasty.predict(at(0))
     server.close()

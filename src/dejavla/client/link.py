@@ -1,6 +1,8 @@
 """One connection to a server."""
 
 import socket
+import threading
+import time
 import weakref
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -10,7 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.sync.client import connect
 
 from ..errors import UserError
-from .wire import MESSAGE_BYTES, NATIVE_PATH, NATIVE_VERSION, pack, revive, unpack
+from .wire import MESSAGE_BYTES, NATIVE_PATH, NATIVE_VERSION, SILENT, pack, revive, unpack
 
 _OPENING_SECONDS = 10
 
@@ -33,6 +35,7 @@ class Link:
                 open_timeout=min(timeout, _OPENING_SECONDS),
                 ping_timeout=timeout,
                 close_timeout=1,
+                logger=SILENT,
             )
             self._connection = self._closing.enter_context(opening)
         except InvalidStatus as error:
@@ -63,13 +66,19 @@ class Link:
         self._closing.close()
 
     def _exchange(self, frame: bytes | None) -> dict[str, Any]:
+        deadline = time.monotonic() + self._timeout
+        # Sending has no timeout of its own, and blocks once a silent server has let the buffers fill.
+        watchdog = threading.Timer(self._timeout, _hang_up, [self._connection.socket])
+        watchdog.daemon = True
         try:
+            watchdog.start()
             if frame is not None:
                 self._connection.send(frame)
             reply = self._connection.recv(self._timeout)
         except BaseException as error:
             _hang_up(self._connection.socket)  # A late reply would pass for that of the next call.
-            if isinstance(error, TimeoutError):
+            is_late = isinstance(error, ConnectionClosed) and time.monotonic() >= deadline
+            if is_late or isinstance(error, TimeoutError):
                 raise UserError(
                     f"The server at {self._where} did not answer in {self._timeout:g} s, which ends the "
                     "episode. Check it, or connect with a longer timeout."
@@ -80,6 +89,8 @@ class Link:
                     "Start a new one once the server is back."
                 ) from None
             raise
+        finally:
+            watchdog.cancel()
         if isinstance(reply, str):
             raise UserError(reply)
         return revive(unpack(reply))

@@ -1,6 +1,5 @@
 """A policy and its episodes, on the other side of a connection."""
 
-import os
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -14,19 +13,25 @@ from ..control.predictor import ForRobot
 from ..errors import UserError
 from ..schema import ActionDimension, Floats, Robot
 from .link import Link
-from .wire import KEY_VARIABLE
+from .wire import read_key
 
+TIMEOUT = 60
 _UNSENT_BYTES = 4 << 20
+_LONGEST_TIMEOUT = 86_400
 
 
 def connect(
-    url: str, api_key: str | None = None, *, robot: str | None = None, timeout: float = 60
+    url: str, api_key: str | None = None, *, robot: str | None = None, timeout: float = TIMEOUT
 ) -> "RemotePolicy":
     """The policy of the `dejavla serve` at `url`. The key is DEJAVLA_API_KEY's by default.
 
-    `timeout` is the longest wait for one reply, in seconds.
+    `timeout` is the longest wait for one request and its reply, in seconds.
     """
-    return RemotePolicy(partial(Link, url, api_key or os.environ.get(KEY_VARIABLE), timeout), robot)
+    if not isinstance(url, str):
+        raise UserError('The address must be text, such as "ws://localhost:8000".')
+    if not isinstance(timeout, int | float) or not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise UserError(f"timeout is {timeout!r}; it must be seconds, above 0 and up to {_LONGEST_TIMEOUT}.")
+    return RemotePolicy(partial(Link, url, read_key(api_key), timeout), robot)
 
 
 class RemotePolicy(ForRobot):

@@ -3,9 +3,12 @@
 openpi and vla-eval write an array as the same four fields, the first with byte keys and the second with text.
 """
 
+import logging
 import math
+import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,11 +21,24 @@ MESSAGE_BYTES = 64 << 20
 NATIVE_PATH = "/dejavla"
 NATIVE_VERSION = 1
 KEY_VARIABLE = "DEJAVLA_API_KEY"
+# For websockets, which logs a traceback for every port scan, and at its debug level every API key.
+SILENT = logging.Logger(__name__, logging.CRITICAL)
 
 # A byte of msgpack can become a Python object of 64, so the values of a message are counted too.
 _VALUES, _LIST_LENGTH, _MAP_LENGTH, _DEPTH, _RANK = 200_000, 8192, 1024, 16, 8
+_SKIMMED_BYTES = 128
 _NUMBERS = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 _TEXT = re.compile(r"<U\d{1,6}")
+
+
+def read_key(given: str | None) -> str | None:
+    """The API key that is given, or else the variable's. A line break from a file is no part of it."""
+    key = given or os.environ.get(KEY_VARIABLE)
+    if not key:
+        return None
+    if not isinstance(key, str) or not re.fullmatch("[!-~]+", key.strip()):
+        raise UserError("The API key travels in a header. Use one of ASCII characters, without spaces.")
+    return key.strip()
 
 
 def pack(message: dict[str, Any], *, text_keys: bool = False) -> bytes:
@@ -69,6 +85,25 @@ def unpack(frame: bytes | str) -> dict[Any, Any]:
     if not isinstance(message, dict):
         raise UserError(f"The message is of type {type(message).__name__}. Send a msgpack map.")
     return message
+
+
+def skim(frame: bytes | str) -> dict[Any, int | float | str]:
+    """The numbers and short texts at the top of a refused message, as far as they can be read."""
+    found: dict[Any, Any] = {}
+    if isinstance(frame, str):
+        return found
+    with suppress(ValueError, msgpack.UnpackException):
+        reader = msgpack.Unpacker(max_buffer_size=MESSAGE_BYTES)
+        reader.feed(frame)
+        for _ in range(min(reader.read_map_header(), _MAP_LENGTH)):
+            start = reader.tell()
+            reader.skip()
+            reader.skip()
+            if reader.tell() - start <= _SKIMMED_BYTES:
+                with suppress(UserError):
+                    entry = unpack(b"\x81" + frame[start : reader.tell()])  # As a map of one.
+                    found |= {key: revive(value) for key, value in entry.items()}
+    return {key: value for key, value in found.items() if isinstance(value, int | float | str)}
 
 
 def _refuse_extension(code: int, data: bytes) -> Any:

@@ -1,6 +1,6 @@
 """The control loop's side of a policy, wherever its network runs.
 
-This package, `client`, `schema.py` and `errors.py` are also built as the distribution `dejavla-client`.
+This package, `client`, `schema.py` and `errors.py` are also built into the distributions in `packages`.
 So they import each other relatively, import nothing else of dejavla, and run on Python 3.10.
 """
 

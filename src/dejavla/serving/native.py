@@ -7,9 +7,10 @@ from typing import Any, cast
 from dejavla.client.wire import NATIVE_VERSION, pack, revive
 from dejavla.control import Controller, Overlap
 from dejavla.control.observation import check_keys, read_numbers
+from dejavla.control.pictures import OnDemand
 from dejavla.errors import UserError
 from dejavla.schema import Observation, Picture
-from dejavla.serving.pictures import OnDemand, read_picture
+from dejavla.serving.pictures import read_picture
 from dejavla.serving.session import Session, timing
 
 MOST_SAMPLES = 64
@@ -37,7 +38,7 @@ class NativeSession(Session):
         if (controller := self.controller) is None:
             raise UserError("No episode runs on this connection. Call policy.start.")
         for observation in seen:
-            controller.observe(self._observation(observation))
+            controller.observe(_observation(controller, observation))
         if kind == "instruct":
             self.follow(controller, sent.get("instruction"))
         return pack(self._forecast(controller, sent) if kind == "forecast" else {})
@@ -54,8 +55,10 @@ class NativeSession(Session):
             return told | {"robot": str(error)}
 
     def _forecast(self, controller: Controller, sent: dict[Any, Any]) -> dict[str, Any]:
+        observation = _observation(controller, sent.get("observation"))
         count, overlap = sent.get("count", 1), None
         if type(count) is not int or count > MOST_SAMPLES:
+            controller.observe(observation)  # The client's clock has gone on to this step.
             raise UserError(f"count is {count!r}; a server draws at most {MOST_SAMPLES} chunks at once.")
         if "queued" in sent:
             queued = read_numbers(sent["queued"], '"queued"', (None, self.policy.action_dim))
@@ -65,15 +68,15 @@ class NativeSession(Session):
                     f'Send 1 to {self.policy.chunk} "queued" actions, and a "delay" in whole steps.'
                 )
             overlap = Overlap(queued, delay)
-        observation = self._observation(sent.get("observation"))
         return controller.forecast(
             observation, noise=sent.get("noise"), count=count, overlap=overlap
         )._asdict()
 
-    def _observation(self, sent: Any) -> Observation:
-        check_keys(sent, self.policy.profile())
-        images = OnDemand(list(given := sent.get("images", {})), partial(_picture, given))
-        return cast(Observation, {"images": images, "state": sent["state"], **timing(sent)})
+
+def _observation(controller: Controller, sent: Any) -> Observation:
+    check_keys(sent, controller.profile)
+    images = OnDemand(list(given := sent.get("images", {})), partial(_picture, given))
+    return cast(Observation, {"images": images, "state": sent["state"], **timing(sent)})
 
 
 def _picture(images: dict[str, Any], camera: str) -> Picture:

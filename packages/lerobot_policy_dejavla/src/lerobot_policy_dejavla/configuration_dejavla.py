@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from dejavla_client import UserError, connect
 from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.utils.constants import ACTION, OBS_STATE
+
+from lerobot_policy_dejavla.client.remote import TIMEOUT, RemotePolicy, connect
+from lerobot_policy_dejavla.errors import UserError
 
 
 def refuse_training() -> NoReturn:
@@ -18,6 +20,8 @@ def refuse_training() -> NoReturn:
 class DejaVLAConfig(PreTrainedConfig):
     # Of `dejavla serve`. Its key, if it has one, is read from DEJAVLA_API_KEY.
     url: str = "ws://localhost:8000"
+    # The longest wait for one reply, in seconds.
+    timeout: float = TIMEOUT
     # Which of the run's robots to drive, if it has several.
     robot: str | None = None
     # Replaces the task that LeRobot gives.
@@ -36,7 +40,7 @@ class DejaVLAConfig(PreTrainedConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        robot = connect(self.url, robot=self.robot).robot
+        robot = self.connect().robot
         # Cameras are checked at the first step, since a run does not keep the prefix of their keys.
         self.input_features = {OBS_STATE: PolicyFeature(FeatureType.STATE, (robot.state_dim,))}
         self.output_features = {ACTION: PolicyFeature(FeatureType.ACTION, (robot.action_dim,))}
@@ -45,6 +49,9 @@ class DejaVLAConfig(PreTrainedConfig):
 
     # Memory lives in the controller, so LeRobot need gather no other frames.
     observation_delta_indices = action_delta_indices = reward_delta_indices = None
+
+    def connect(self) -> RemotePolicy:
+        return connect(self.url, robot=self.robot, timeout=self.timeout)
 
     def validate_features(self) -> None:
         """They come from the run."""

@@ -11,11 +11,11 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
-from dejavla_client import UserError, connect
 from lerobot.policies.pretrained import PreTrainedPolicy
 from torch import Tensor
 
 from lerobot_policy_dejavla.configuration_dejavla import DejaVLAConfig, refuse_training
+from lerobot_policy_dejavla.errors import UserError
 from lerobot_policy_dejavla.observations import observation_in
 
 
@@ -31,7 +31,7 @@ class DejaVLAPolicy(PreTrainedPolicy):
 
     def __init__(self, config: DejaVLAConfig, **_: Any) -> None:
         super().__init__(config)
-        self._policy = connect(config.url, robot=config.robot)
+        self._policy = config.connect()
         self._seeds = itertools.count(config.seed)
         self._episodes: list[_Episode] = []  # Empty until the first step after `reset`, which tells B.
         self._caller: threading.Thread | None = None

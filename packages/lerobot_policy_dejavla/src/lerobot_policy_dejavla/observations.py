@@ -1,13 +1,15 @@
 """From one row of LeRobot's batch to what a controller reads."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from dejavla_client import UserError
 from lerobot.utils.constants import OBS_STATE
 from torch import Tensor
+
+from lerobot_policy_dejavla.control.pictures import OnDemand
+from lerobot_policy_dejavla.errors import UserError
 
 _CAMERA_KEY = re.compile(r"observation\.(?:images?\.)?(.+)")
 
@@ -28,24 +30,10 @@ def observation_in(
             f"The policy needs the cameras {list(cameras)}, and LeRobot gives {list(keys.values())}. "
             f"""Map them, as in --rename_map='{{"{spare}": "observation.images.{missing[0]}"}}'."""
         )
-    images = _Pictures({camera: batch[key][row] for camera, key in keys.items()})
+    images = OnDemand(list(keys), lambda camera: _picture(batch[keys[camera]][row]))
     return {"images": images, "state": batch[OBS_STATE][row].numpy(force=True)}
 
 
-class _Pictures(Mapping[str, np.ndarray]):
-    """Turns floats [3, H, W] from 0 to 1 back into uint8 [H, W, 3], on the few steps that need a picture."""
-
-    def __init__(self, images: Mapping[str, Tensor]) -> None:
-        self._images = images
-
-    def __getitem__(self, camera: str) -> np.ndarray:
-        return (255 * self._images[camera]).round().byte().permute(1, 2, 0).numpy(force=True)
-
-    def __contains__(self, camera: object) -> bool:
-        return camera in self._images
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._images)
-
-    def __len__(self) -> int:
-        return len(self._images)
+def _picture(image: Tensor) -> np.ndarray:
+    """Floats [3, H, W] from 0 to 1, back as uint8 [H, W, 3]."""
+    return (255 * image).round().byte().permute(1, 2, 0).numpy(force=True)
