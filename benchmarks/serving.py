@@ -57,7 +57,10 @@ def processor_seconds(server: psutil.Process) -> float:
 
 
 def added_time(run: Path, policy: dejavla.Policy, chunks: int, command: list[str] = COMMAND) -> dict:
-    """The same chunks locally and through each protocol, in turn. The client's own work is included."""
+    """The same chunks locally and through each protocol, in a shuffled order.
+
+    The processor time is split into the server's and the client's. The time by the clock holds both.
+    """
     instruction, stride = policy.instructions[0], policy.frame_stride
     with serving(run, command=command) as (url, server), connect(url, compression=None, proxy=None) as openpi:
         openpi.recv()
@@ -71,22 +74,26 @@ def added_time(run: Path, policy: dejavla.Policy, chunks: int, command: list[str
             "openpi": infer,
             "connect": dejavla.connect(url).start(instruction).predict,
         }
-        wall, processor = ({name: [] for name in callers} for _ in range(2))
+        taken: dict[str, list] = {name: [] for name in callers}
+        random = np.random.default_rng(0)
+
+        def clocks() -> np.ndarray:
+            return 1000 * np.array([processor_seconds(server), time.process_time(), time.perf_counter()])
+
         for step in range(0, chunks * stride, stride):
             observation = observation_for(policy, step)
-            for name, call in callers.items():
-                used, began = processor_seconds(server) + time.process_time(), time.perf_counter()
-                call(observation)
-                wall[name].append(1000 * (time.perf_counter() - began))
-                processor[name].append(1000 * (processor_seconds(server) + time.process_time() - used))
-    figures: dict = {"chunks": chunks, "local_ms": round(float(np.median(wall["local"])), 2)}
-    figures["local_processor_ms"] = round(float(np.median(processor["local"])), 2)
+            # Whoever follows a call in the same process finds the caches warm.
+            for name in random.permutation(list(callers)):
+                began = clocks()
+                callers[name](observation)
+                taken[name].append(clocks() - began)
+    _, processor, wall = np.median(taken["local"], axis=0).tolist()
+    figures: dict = {"chunks": chunks, "local_ms": round(wall, 2), "local_processor_ms": round(processor, 2)}
     figures["load_average"] = round(psutil.getloadavg()[0], 1)
     for name in ("openpi", "connect"):
-        figures[name] = {
-            "added_ms": round(float(np.median(wall[name]) - np.median(wall["local"])), 2),
-            "added_processor_ms": round(float(np.median(processor[name]) - np.median(processor["local"])), 2),
-        }
+        added = np.median(taken[name], axis=0) - [processor, 0, wall]
+        keys = "server_processor_ms", "client_processor_ms", "added_ms"
+        figures[name] = dict(zip(keys, added.round(2).tolist(), strict=True))
     return figures
 
 

@@ -71,6 +71,8 @@ def test_mistakes_are_refused_and_cost_no_data(tmp_path):
     with pytest.raises(UserError, match="other than trials"):
         dejavla.record(policy, demos, TASKS[0])
     assert contents(demos) == before
+    with pytest.raises(UserError, match="Cannot record in"):
+        dejavla.record(policy, demos / "meta/info.json/trials", TASKS[0])
     play(policy, trials, 2)
     with dejavla.record(policy, trials, TASKS[0]) as trial:
         with pytest.raises(UserError, match="Another trial"):

@@ -147,8 +147,10 @@ class Trial:
 def _take(folder: Path, held: ExitStack) -> None:
     if folder.exists() and not (folder / OUTCOMES).is_dir() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} holds something other than trials. Choose a new or empty folder.")
-    (folder / OUTCOMES).mkdir(parents=True, exist_ok=True)
     try:
+        (folder / OUTCOMES).mkdir(parents=True, exist_ok=True)
         held.enter_context(FileLock(folder / OUTCOMES / ".lock", timeout=0, thread_local=False))
     except Timeout:
         raise UserError(f"Another trial is being recorded in {folder}. Finish it first.") from None
+    except OSError as error:
+        raise UserError(f"Cannot record in {folder} ({error.strerror}). Choose another folder.") from None

@@ -36,7 +36,7 @@ class Observation(TypedDict):
 @dataclass(frozen=True)
 class ActionDimension:
     name: str
-    kind: ActionKind
+    kind: ActionKind | None  # None where a checkpoint does not record it.
     anchor: int | None = None  # For an absolute target: the state entry that follows it, in the same units.
 
 

@@ -66,6 +66,17 @@ def test_memory_never_carries_over_silently(serving):
             client.infer(request(6, step=6))
 
 
+@pytest.mark.parametrize("zero", [0, np.int64(0), np.array(0)])
+@pytest.mark.parametrize("wrong", [{"state": np.array([None])}, {"extra": {1: 2}}, {"extra": [0] * 9000}])
+def test_a_refused_first_request_ends_the_last_episode_all_the_same(serving, zero, wrong):
+    with openpi(serving("history")) as client:
+        client.infer(request(0, step=0))
+        with pytest.raises(RuntimeError, match=r"object array|malformed"):
+            client.infer(request(0) | wrong | {"step": zero})
+        with pytest.raises(RuntimeError, match="no episode has begun"):
+            client.infer(request(2, step=2))
+
+
 def test_a_new_prompt_keeps_the_memory(serving):
     controller = policy_with("history").start(TASKS[0])
     controller.predict(at(0))

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from late import Delayed
+from shrunken import shrunken_checkpoint
 from small import ARM, CHUNK, TASKS, act, labelled_episodes, make_rig
 from wires import EPISODE, EVERY_METHOD, at, eventually, policy_with, vla_eval
 
@@ -152,6 +153,38 @@ def test_a_new_instruction_drops_the_queue_and_a_refused_one_is_raised_once():
     with pytest.raises(UserError, match="knows no word"):
         controller.step(at(2))
     assert [controller.step(at(2))[1] != 0 for _ in range(3)] == [False, False, True]
+
+
+def test_a_checkpoint_runs_in_real_time_only_once_it_is_known_how_to_hold_still(serving):
+    def load(kinds):
+        return dejavla.load(shrunken_checkpoint("smolvla"), "cpu", options={"action_kinds": kinds})
+
+    unknown = load(None)
+    server = serving(unknown)
+    for policy in (unknown, dejavla.connect(server.url)):
+        with pytest.raises(UserError, match="action_kinds"):
+            policy.start(TASKS[0], realtime=True)
+    with vla_eval(server) as client:
+        client.tell("episode_start", {"mode": "live"})
+        np.testing.assert_array_equal(client.act(at(0)), unknown.start(TASKS[0]).step(at(0)))
+    with pytest.raises(UserError, match="Give one, or all 4"):
+        load(["delta", "gripper"])
+    for kinds, kept in [
+        ("absolute", [1, 1, 1, 1]),
+        (["delta", "velocity", "delta", "gripper"], [0, 0, 0, 1]),
+    ]:
+        controller = Delayed(load(kinds).start(TASKS[0]), 5)
+        first = controller.step(at(0))
+        controller.instruct(TASKS[1])
+        np.testing.assert_array_equal(controller.step(at(1)), first * kept)
+
+
+def test_a_closed_controller_gives_no_more_actions():
+    with policy_with("flow").start(TASKS[0], realtime=True) as controller:
+        controller.step(at(0))
+    for call, given_to_it in [(controller.step, at(1)), (controller.instruct, TASKS[1])]:
+        with pytest.raises(UserError, match="is closed"):
+            call(given_to_it)
 
 
 def test_a_lost_server_is_raised_in_the_control_loop(serving):

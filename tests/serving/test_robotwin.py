@@ -13,8 +13,10 @@ def recording(index, width, cameras=("head_camera", "cam_left_wrist")):
     return random_recording(index, 12, cameras=cameras, shape=(SIZE, SIZE), state_dim=width, action_dim=width)
 
 
-def trained(folder, width):
+def trained(folder, width, zeros=()):
     episodes = [recording(index, width) for index in range(3)]
+    for episode in episodes:
+        episode.states[:, zeros] = episode.actions[:, zeros] = 0
     data = write_arm_dataset(folder / "data", episodes, robot_for(episodes[0]))
     return dejavla.load(train_small(data, folder / "run", method="history"))
 
@@ -57,12 +59,19 @@ def test_each_episode_gets_the_actions_of_a_new_local_controller(serving, policy
 
 
 def test_a_policy_from_rmbenchs_converted_data_has_its_grippers_last(serving, tmp_path):
-    policy, episode = trained(tmp_path, 16), recording(10, 14)
+    policy, episode = trained(tmp_path, 16, zeros=(6, 13)), recording(10, 14)
     action = Replay(episode).run(robotwin.get_model({"url": serving(policy).url}))[0]
     joints = episode.states[0]
     state = [*joints[:6], 0, *joints[7:13], 0, joints[6], joints[13]]
     wide = policy.start(episode.instruction).step(observation_at(episode, 0) | {"state": state})
     np.testing.assert_allclose(action, [*wide[:6], wide[14], *wide[7:13], wide[15]], atol=1e-5)
+
+
+def test_sixteen_numbers_of_another_meaning_never_reach_the_joints(serving, tmp_path):
+    simulator = Replay(recording(10, 14))
+    with pytest.raises(dejavla.UserError, match="takes 14 joint targets"):
+        simulator.run(robotwin.get_model({"url": serving(trained(tmp_path, 16)).url, "timeout": 30}))
+    assert not simulator.actions
 
 
 def test_another_camera_or_embodiment_is_named(serving, policy):

@@ -36,7 +36,7 @@ from dejavla import Policy, UserError
 from dejavla.policy.predictor import LocalPredictor
 from dejavla.serving import Server, ServeSettings
 from dejavla.serving.admission import Admission
-from dejavla.serving.server import SESSIONS
+from dejavla.serving.server import SESSIONS, url_for
 
 TOP = at(0)["images"]["top"]
 
@@ -90,6 +90,19 @@ def test_the_key_travels_in_a_header_or_in_the_address(serving):
     assert (
         dejavla.connect(server.url, "a+b/c=").cameras == dejavla.connect(f"{server.url}?key=a+b/c=").cameras
     )
+
+
+def test_the_key_is_in_no_log_and_a_line_break_from_its_file_is_no_part_of_it(serving, caplog, monkeypatch):
+    monkeypatch.setenv("DEJAVLA_API_KEY", "0123secret\n")
+    with caplog.at_level("DEBUG"):
+        url = serving("flow").url
+        assert dejavla.connect(url).cameras == dejavla.connect(url, "0123secret").cameras
+    assert "0123secret" not in caplog.text
+
+
+def test_the_printed_address_is_one_that_another_computer_can_use():
+    assert {url_for(host, 80) for host in ("", "0.0.0.0", "::")} == {f"ws://{socket.gethostname()}:80"}
+    assert url_for("::1", 80) == "ws://[::1]:80"
 
 
 def test_web_pages_and_unknown_paths_are_turned_away(serving):

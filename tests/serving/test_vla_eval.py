@@ -1,10 +1,14 @@
 import io
+from unittest import mock
 
+import msgpack
 import numpy as np
 import pytest
 from PIL import Image
 from small import TASKS, act
-from wires import EPISODE, EVERY_METHOD, at, encoded, policy_with, vla_eval
+from wires import EPISODE, EVERY_METHOD, at, encoded, policy_with, vla_eval, vla_eval_frame
+
+from dejavla import Policy
 
 
 def as_files(observation, kind="png"):
@@ -57,13 +61,37 @@ def test_a_client_that_reconnects_in_an_episode_is_told_that_memory_is_gone(serv
             client.act(at(1))
 
 
-def test_a_refused_start_is_the_answer_to_the_next_observation(serving):
-    with vla_eval(serving("flow")) as client:
-        client.tell("episode_start", "no map")
-        with pytest.raises(RuntimeError, match="episode_start"):
-            client.act(at(0))
+def test_an_episode_does_not_go_on_with_empty_memory_after_the_server_failed(serving):
+    with vla_eval(serving("history")) as client:
         client.tell("episode_start", {})
-        assert client.act(at(0)).shape == (4,)
+        client.act(at(0))
+        with (
+            mock.patch.object(Policy, "sample_together", side_effect=MemoryError),
+            pytest.raises(RuntimeError, match="server failed"),
+        ):
+            client.act(at(1), TASKS[1])
+        with pytest.raises(RuntimeError, match="memory is gone"):
+            client.act(at(2))
+
+
+@pytest.mark.parametrize(("payload", "cause"), [("no map", "episode_start"), ({"task": {1: 2}}, "malformed")])
+def test_a_refused_start_is_the_answer_to_the_next_observation(serving, payload, cause):
+    with vla_eval(serving("history")) as client:
+        client.tell("episode_start", {})
+        client.act(at(0))
+        client.tell("episode_start", payload)
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match=cause):
+                client.act(at(0))
+        client.tell("episode_start", {})
+        np.testing.assert_array_equal(client.act(at(0)), act(policy_with("history"), EPISODE, 1)[0])
+
+
+def test_the_error_for_an_unreadable_observation_carries_its_number(serving):
+    with vla_eval(serving("flow")) as client:
+        client.connection.send(vla_eval_frame("observation", {"states": [0] * 9000}, seq=41))
+        reply = msgpack.unpackb(client.connection.recv(30))
+    assert (reply["type"], reply["seq"]) == ("error", 41)
 
 
 def test_steps_that_were_not_rendered_serve_until_a_picture_is_needed(serving):
@@ -72,6 +100,8 @@ def test_steps_that_were_not_rendered_serve_until_a_picture_is_needed(serving):
         messages = [whole] + [{"task_description": TASKS[0]}] * 3
         actions = [client.ask("observation", message)["actions"] for message in messages]
         np.testing.assert_array_equal(actions, act(policy_with("flow"), EPISODE, 4))
+        with pytest.raises(RuntimeError, match="NaN"):  # A state that does come is the one that is read.
+            client.ask("observation", {"joint_state": [np.nan] * 3})
         with pytest.raises(RuntimeError, match="render_every"):
             client.ask("observation", messages[-1])
 

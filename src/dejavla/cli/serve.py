@@ -21,7 +21,7 @@ class Command(WithUAOR):
     folder: RunFolder
     device: Device = None
     dtype: Annotated[
-        DisallowNone[Literal["float32", "bfloat16"] | None], arg(help_behavior_hint="(default: the policy's)")
+        DisallowNone[Literal["float32", "bfloat16"] | None], arg(help_behavior_hint="(default: float32)")
     ] = None
     """The precision of matrix products."""
     robot: Annotated[DisallowNone[str | None], arg(metavar="NAME", help_behavior_hint="")] = None

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..control import Controller
 from ..errors import UserError
-from .remote import RemotePolicy, connect
+from .remote import TIMEOUT, RemotePolicy, connect
 
 # Where RMBench's LeRobot converter puts the simulator's 14 numbers among its 16.
 _PADDED = [0, 1, 2, 3, 4, 5, 14, 7, 8, 9, 10, 11, 12, 15]
@@ -31,8 +31,9 @@ class Model:
 
 
 def get_model(usr_args: Mapping[str, Any]) -> Model:
-    """Reads `url`, `robot`, `cameras`, `execute` and `seed` from the evaluator's settings."""
-    policy = connect(usr_args.get("url") or "ws://localhost:8000", robot=usr_args.get("robot"))
+    """Reads `url`, `timeout`, `robot`, `cameras`, `execute` and `seed` from the evaluator's settings."""
+    url, timeout = usr_args.get("url") or "ws://localhost:8000", usr_args.get("timeout") or TIMEOUT
+    policy = connect(url, robot=usr_args.get("robot"), timeout=timeout)
     names = {**_SIMULATED, **(usr_args.get("cameras") or {})}
     cameras = {camera: names.get(camera, camera) for camera in policy.cameras}
     return Model(policy, cameras, usr_args.get("execute"), seed=100_000 * int(usr_args.get("seed") or 0))
@@ -64,10 +65,17 @@ def eval(task_env: Any, model: Model, observation: Mapping[str, Any]) -> None:
         state = np.zeros(16)
         state[_PADDED] = joints
     elif model.policy.action_dim != len(joints):
-        raise UserError(
-            f"The policy gives {model.policy.action_dim} numbers, and this robot takes {len(joints)} joint "
-            "targets. Train on recordings of the same embodiment."
-        )
+        raise _another_robot(model, joints)
     images = {camera: seen[name]["rgb"] for camera, name in model.cameras.items()}
     action = model.controller.step({"images": images, "state": state})
+    # Two poses, or two arms of 7 joints, also make 16 numbers. Those have no zeros between the arms.
+    if padded and not np.allclose(np.delete(action, _PADDED), 0, atol=1e-3):
+        raise _another_robot(model, joints)
     task_env.take_action(action[_PADDED] if padded else action, action_type="qpos")
+
+
+def _another_robot(model: Model, joints: np.ndarray) -> UserError:
+    return UserError(
+        f"The policy gives {model.policy.action_dim} numbers, and this robot takes {len(joints)} joint "
+        "targets. Train on recordings of the same embodiment."
+    )

@@ -19,7 +19,7 @@ from .predictor import Forecast, Overlap, Predictor, Profile, Report
 class Controller:
     """Owns an episode's memory, queued actions and random state. A policy's `start` makes one.
 
-    A call that raises a UserError changes nothing, so it can be repeated with a corrected observation.
+    A call whose observation is refused changes nothing, so it can be repeated with a corrected one.
     """
 
     def __init__(self, profile: Profile, predictor: Predictor) -> None:

@@ -5,6 +5,10 @@ import numpy as np
 from ..schema import Floats, Robot
 
 
+def can_hold_still(robot: Robot) -> bool:
+    return all(action.kind is not None for action in robot.actions)
+
+
 def hold_still(robot: Robot, previous: Floats) -> Floats:
     """The action [..., A] that keeps the robot where the `previous` action [..., A] sent it.
 

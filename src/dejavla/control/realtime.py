@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..errors import UserError
 from ..schema import Floats, Observation
 from .controller import Controller
-from .holding import hold_still
+from .holding import can_hold_still, hold_still
 from .observation import check_instruction, check_keys
 from .predictor import Forecast, Overlap, Predictor, Profile, Report
 
@@ -30,6 +30,14 @@ class _Request(NamedTuple):
 class RealtimeController(Controller):
     def __init__(self, profile: Profile, predictor: Predictor, worker: Executor | None = None) -> None:
         """`worker` must run its jobs one at a time and in order."""
+        if not can_hold_still(profile.robot):
+            predictor.close()
+            raise UserError(
+                "realtime=True must be able to hold the robot still, and this checkpoint does not record "
+                "whether its actions are targets or movements. Say so in a dejavla.json beside it, as in "
+                '{"action_kinds": "absolute"}, or list one kind for each action: absolute, delta, velocity '
+                "or gripper."
+            )
         super().__init__(profile, predictor)
         self.held = 0  # Calls of `step` that had to hold still.
         self._worker = worker or ThreadPoolExecutor(1, "dejavla-controller")
@@ -40,9 +48,11 @@ class RealtimeController(Controller):
         self._request: _Request | None = None
         self._errands: deque[Future[None]] = deque()
         self._delays: deque[int] = deque(maxlen=_DELAYS_KEPT)  # In ticks.
+        self._is_closed = False
 
     def step(self, observation: Observation) -> Floats:
         """The action [A] for this control step. Only the first call waits, having nothing to hold on to."""
+        self._check_open()
         check_keys(observation, self.profile)
         told = observation.get("step", self._ticks)
         if str(told) != str(self._ticks):
@@ -66,13 +76,19 @@ class RealtimeController(Controller):
 
     def instruct(self, instruction: str) -> None:
         """The robot holds still until the new instruction's first chunk. A refusal is raised by `step`."""
+        self._check_open()
         check_instruction(instruction)
         self._errands.append(self._worker.submit(self._predictor.instruct, instruction))
         self._request, self._queue, self._replan_at = None, self._nothing, 0
 
     def close(self) -> None:
+        self._is_closed = True
         self._worker.shutdown(wait=False, cancel_futures=True)
         super().close()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise UserError("This controller is closed. For a new episode, call policy.start.")
 
     def _arrive(self, observation: Observation) -> tuple[int, Floats]:
         raise UserError("A realtime controller runs its own chunks: call step, or start without realtime.")

@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 import ipaddress
-import os
 from collections.abc import Collection
 from http import HTTPStatus
 from urllib.parse import parse_qsl, urlsplit
@@ -12,7 +11,7 @@ from websockets.asyncio.server import ServerConnection
 from websockets.http11 import Request, Response
 from websockets.protocol import State
 
-from dejavla.client.wire import KEY_VARIABLE
+from dejavla.client.wire import KEY_VARIABLE, read_key
 from dejavla.errors import UserError
 from dejavla.serving.settings import ServeSettings
 
@@ -32,14 +31,12 @@ def is_loopback(host: str) -> bool:
 
 class Admission:
     def __init__(self, settings: ServeSettings, paths: Collection[str]) -> None:
-        key = settings.api_key or os.environ.get(KEY_VARIABLE)
+        key = read_key(settings.api_key)
         if not key and not is_loopback(settings.host):
             raise UserError(
                 f"Other computers could reach --host {settings.host!r}, so it needs an API key. Set "
                 f"{KEY_VARIABLE} to one, such as the output of `openssl rand -hex 16`, here and for clients."
             )
-        if key and not all("!" <= char <= "~" for char in key):
-            raise UserError("The API key travels in a header. Use one of ASCII characters, without spaces.")
         self._key = _digest(key) if key else None
         self._paths, self._capacity = paths, settings.max_connections
         self._admitted: list[ServerConnection] = []

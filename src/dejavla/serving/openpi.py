@@ -40,8 +40,6 @@ class OpenPiSession(Session):
             raise UserError(
                 "This path speaks openpi's protocol. For vla-eval, end the address with /vla-eval."
             )
-        if message.get("step") == 0:
-            self.end()  # Even if the rest is refused, the last episode is over.
         sent = revive(message)
         if not isinstance(sent, dict):
             raise UserError('Send a map such as {"images": {name: picture}, "state": state, "prompt": text}.')
@@ -62,6 +60,11 @@ class OpenPiSession(Session):
                 "server_timing": {"infer_ms": 1000 * (answered - began)},
             }
         )
+
+    def refusal(self, text: str, heading: dict[Any, Any]) -> str:
+        if heading.get("step") == 0:
+            self.end()  # The last episode is over all the same.
+        return text
 
     def _controller_for(self, sent: dict[Any, Any]) -> Controller:
         step, seed, remembers = sent.get("step"), sent.get("seed", self._seed), self.policy.has_state

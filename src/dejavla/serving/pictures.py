@@ -1,7 +1,7 @@
-"""Pictures as they arrive: arrays with channels first or last, PNG or JPEG. They are decoded on demand."""
+"""Pictures as they arrive: arrays with channels first or last, PNG or JPEG."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,6 @@ from dejavla.errors import UserError
 from dejavla.schema import Picture
 
 LARGEST_SIDE = 4096
-
-
-class OnDemand(Mapping[str, Picture]):
-    def __init__(self, cameras: Sequence[str], read: Callable[[str], Picture]) -> None:
-        self._cameras, self._read = cameras, read
-
-    def __getitem__(self, camera: str) -> Picture:
-        return self._read(camera)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._cameras)
-
-    def __len__(self) -> int:
-        return len(self._cameras)
 
 
 def read_picture(sent: Any, name: str) -> Picture:

@@ -1,7 +1,7 @@
 """The server. Its event loop only moves bytes; each message is answered on a thread."""
 
 import asyncio
-import logging
+import socket
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +15,7 @@ from websockets.asyncio.server import serve as listen
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from dejavla.client.wire import MESSAGE_BYTES, NATIVE_PATH
+from dejavla.client.wire import MESSAGE_BYTES, NATIVE_PATH, SILENT
 from dejavla.console import say
 from dejavla.errors import UserError
 from dejavla.policy import Policy, load
@@ -32,9 +32,6 @@ SESSIONS: dict[str, type[Session]] = {
     "/vla-eval": VlaEvalSession,
     NATIVE_PATH: NativeSession,
 }
-
-# websockets logs a traceback for every port scan, and at its debug level every API key.
-_SILENT = logging.Logger(__name__, logging.CRITICAL)
 
 
 def serve(run: str | Path | Policy, **settings: Any) -> None:
@@ -77,7 +74,7 @@ class Server:
             raise UserError(
                 f"Cannot listen on {host}:{port} ({error}). Choose another --port or --host."
             ) from None
-        self.url = f"ws://[{host}]:{self.port}" if ":" in host else f"ws://{host}:{self.port}"
+        self.url = url_for(host, self.port)
 
     def wait(self) -> None:
         """Until another thread closes it."""
@@ -110,7 +107,7 @@ class Server:
                 ping_timeout=None,
                 close_timeout=1,
                 server_header=None,
-                logger=_SILENT,
+                logger=SILENT,
             )
         except Exception as error:
             bound.set_exception(error)
@@ -142,6 +139,12 @@ class Server:
             connection.transport.abort()  # A client that reads nothing would never take the farewell.
         finally:
             session.end()
+
+
+def url_for(host: str, port: int) -> str:
+    """What a client must be given. The address that means every interface leads no other computer here."""
+    name = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
+    return f"ws://[{name}]:{port}" if ":" in name else f"ws://{name}:{port}"
 
 
 def _try_out(policy: Policy, settings: ServeSettings) -> None:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from dejavla.client.wire import unpack
+from dejavla.client.wire import skim, unpack
 from dejavla.console import say
 from dejavla.control import Controller
+from dejavla.control.pictures import OnDemand
 from dejavla.errors import UserError
 from dejavla.policy import Policy
 from dejavla.schema import Picture
 from dejavla.serving.cameras import match_cameras
-from dejavla.serving.pictures import OnDemand, read_picture, without_padding
+from dejavla.serving.pictures import read_picture, without_padding
 from dejavla.serving.settings import ServeSettings
 
 Frame = bytes | str
@@ -41,10 +42,8 @@ class Session(ABC):
 
     def answer(self, frame: Frame) -> Frame | None:
         """Never raises: the connection outlives any message."""
-        message: dict[Any, Any] = {}
         try:
-            message = unpack(frame)
-            return self.reply(message)
+            return self.reply(unpack(frame))
         except UserError as error:
             text = str(error)
         except Exception as error:
@@ -53,13 +52,14 @@ class Session(ABC):
             text = f"The server failed ({type(error).__name__}), which ends the episode. Its log tells more."
         if len(text) > _LONGEST_ERROR:  # It quotes the client.
             text = f"{text[: _LONGEST_ERROR // 2]} ... {text[-_LONGEST_ERROR // 2 :]}"
-        return self.refusal(text, message)
+        return self.refusal(text, skim(frame))
 
     @abstractmethod
     def reply(self, message: dict[Any, Any]) -> Frame | None:
         """Given plain values, from `unpack`."""
 
-    def refusal(self, text: str, message: dict[Any, Any]) -> Frame | None:
+    def refusal(self, text: str, heading: dict[Any, Any]) -> Frame | None:
+        """`heading` is what `skim` could read of the message."""
         return text
 
     def choose(self, robot: Any) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from dejavla.client.wire import pack, revive
 from dejavla.control import Controller
-from dejavla.control.holding import hold_still
+from dejavla.control.holding import can_hold_still, hold_still
 from dejavla.control.observation import read_state
+from dejavla.control.pictures import OnDemand
 from dejavla.errors import UserError
 from dejavla.schema import Floats
-from dejavla.serving.pictures import OnDemand
 from dejavla.serving.session import Session
 
 PROTOCOL_VERSION = 1
@@ -33,16 +33,15 @@ _PARAMETERS = {
 
 
 class VlaEvalSession(Session):
-    _is_announced = _is_live = False  # Of the running episode.
+    _is_announced = False  # Whether the next observation is the first of an episode.
+    _is_live = False
     _fault: str | None = None  # Of an announcement, which gets no reply of its own.
     _state: Any = None
 
     def reply(self, message: dict[Any, Any]) -> bytes | None:
         kind, payload = message.get("type"), message.get("payload")
         if kind in _UNANSWERED:
-            self.end()
-            self._is_announced = self._is_live = False
-            self._fault = self._state = None
+            self._forget(None)
         if not isinstance(payload, dict) or kind not in ("hello", "observation", *_UNANSWERED):
             raise UserError(
                 'A message has a map as its "payload", and one of the types hello, episode_start, '
@@ -56,11 +55,16 @@ class VlaEvalSession(Session):
             self._is_announced, self._is_live = True, payload.get("mode") == "live"
         return None
 
-    def refusal(self, text: str, message: dict[Any, Any]) -> bytes | None:
-        if message.get("type") in _UNANSWERED:  # A reply would pass for the next observation's.
-            self._fault = text
+    def refusal(self, text: str, heading: dict[Any, Any]) -> bytes | None:
+        if heading.get("type") in _UNANSWERED:  # A reply would pass for the next observation's.
+            self._forget(text)
             return None
-        return _envelope("error", {"error": text}, message)
+        return _envelope("error", {"error": text}, heading)
+
+    def _forget(self, fault: str | None) -> None:
+        self.end()
+        self._is_announced = self._is_live = False
+        self._fault, self._state = fault, None
 
     def _hello(self, payload: dict[Any, Any]) -> dict[str, Any]:
         if payload.get("protocol_version", PROTOCOL_VERSION) != PROTOCOL_VERSION:
@@ -86,7 +90,7 @@ class VlaEvalSession(Session):
             self.choose(None)
         # RoboTwin can leave out all but the instruction, on steps that it does not render.
         is_bare = "images" not in sent and self._state is not None
-        state = self._state if is_bare else self._read_state(sent)
+        state = self._state if is_bare and sent.keys().isdisjoint(_STATE_KEYS) else self._read_state(sent)
         images = (
             OnDemand(self.policy.cameras, self._not_rendered)
             if is_bare
@@ -98,7 +102,7 @@ class VlaEvalSession(Session):
             action = self.controller.step(observation)
         else:
             action = self._first_action(sent, observation)
-        self._state = state
+        self._is_announced, self._state = False, state
         return action
 
     def _read_state(self, sent: dict[Any, Any]) -> Floats:
@@ -114,7 +118,7 @@ class VlaEvalSession(Session):
         if not self._is_announced and self.policy.has_state:
             raise UserError(
                 "No episode has begun on this connection, and this policy remembers. If the connection was "
-                "lost, so was the episode's memory. Send episode_start."
+                "lost or the server failed, the episode's memory is gone. Send episode_start."
             )
         seed = self.options.get("seed", "0")
         has_film = _FILMS["agentview"] in sent and bool(self.policy.profile().strides)
@@ -122,7 +126,7 @@ class VlaEvalSession(Session):
             sent.get("task_description"),
             int(seed) if seed.isdecimal() and len(seed) <= 20 else seed,
             # In live mode observations do not wait for their replies, so they would pile up behind a chunk.
-            realtime=self._is_live and not has_film,
+            realtime=self._is_live and not has_film and can_hold_still(self.policy.robot),
         )
         try:
             later = self._watch(controller, sent, observation["state"]) if has_film else {}

@@ -25,7 +25,7 @@ from dejavla.policy.foreign.weights import Weights
 from dejavla.policy.model import Model
 from dejavla.policy.run import RunConfig
 from dejavla.policy.settings import PolicySettings
-from dejavla.schema import ActionDimension, Robot
+from dejavla.schema import ActionDimension, ActionKind, Robot
 from dejavla.settings import Count, Positive, Settings
 
 OPTIONS_FILE = "dejavla.json"
@@ -47,6 +47,7 @@ class Options(Settings):
     statistics: str | dict[str, dict[str, Any]] | None = None
     cameras: tuple[str, ...] = ()
     fps: Positive = 30.0
+    action_kinds: ActionKind | tuple[ActionKind, ...] | None = None
     image_pad_value: float = 0.0
     state_in_prompt: bool = True
     pad_state_in_prompt: bool = False
@@ -180,14 +181,18 @@ class Checkpoint(LanguageModel):
             self.steps.config(RELATIVE).get("action_names") or self.saved.get("action_feature_names") or ()
         )
         names = [*names, *(f"action {n}" for n in range(len(names), len(scaling.anchors)))]
+        told, width = self.options.action_kinds, len(scaling.anchors)
+        kinds = told if isinstance(told, tuple) else (told,) * width
+        if len(kinds) != width:
+            raise UserError(f"The option action_kinds holds {len(kinds)} kinds. Give one, or all {width}.")
         if not self.cameras:
             raise UserError(f"{self.path} names no camera in its input_features. Restore its config.json.")
         robot = Robot(
             cameras=tuple(self.cameras),
             state_names=tuple(f"state {number}" for number in range(len(scaling.state.centre))),
             actions=tuple(
-                ActionDimension(name, "absolute", None if anchor < 0 else anchor)
-                for name, anchor in zip(names, scaling.anchors.tolist(), strict=False)
+                ActionDimension(name, kind) if anchor < 0 else ActionDimension(name, "absolute", anchor)
+                for name, kind, anchor in zip(names, kinds, scaling.anchors.tolist(), strict=False)
             ),
             fps=self.options.fps,
         )
