@@ -1,6 +1,6 @@
 """Three public robots in one run, and whether XR-1's codes carry anything.
 
-    python benchmarks/robots.py [--public DIR] [--steps 500] [--methods flow xr1] [--work DIR] [--no-codes]
+    python benchmarks/robots.py [--public DIR] [--steps 500] [--methods NAME ...] [--work DIR] [--no-codes]
 
 `public` holds dobot_v21, gr00t_v20 and pusht_images_v3. Each trial's figures replace those in
 results/robots.json. A trial that `work` holds is skipped or resumed.
@@ -36,7 +36,7 @@ def code_use(work: Path, steps: int) -> dict:
 def main(
     public: Path | None = None,
     steps: int = 500,
-    methods: tuple[str, ...] = ("flow", "xr1"),
+    methods: tuple[str, ...] = ("unimpa", "xr1"),
     codes: bool = True,
     work: Path = Path("runs/robots"),
 ) -> None:

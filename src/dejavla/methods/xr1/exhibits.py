@@ -64,7 +64,7 @@ def futures(
     for robot in np.unique(corpus.robots).tolist():
         if not fleet.robots[robot].cameras:
             continue
-        episode = int(np.argmax(corpus.robots == robot))
+        episode = int(np.argmax(corpus.lengths * (corpus.robots == robot)))
         rows = corpus.episode_rows(episode)
         rows = rows[
             np.unique(np.linspace(0, max(len(rows) - corpus.layout.chunk - 1, 0), _COLUMNS).astype(int))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dejavla.methods.xr1.codebook import CodeHead
 from dejavla.methods.xr1.settings import XR1Settings
-from dejavla.nn.images import CELLS, GRID, ConvStem, FrameDecoder, Keypoints, shift_at_random, shrink
+from dejavla.nn.images import CELLS, GRID, ConvStem, FrameDecoder, Keypoints, pool, shift_at_random, shrink
 from dejavla.nn.layers import mlp
 from dejavla.nn.trunk import Block, Geometry, Stream, run_trunk
 
@@ -21,6 +21,7 @@ _HEADS = 4
 _MOVING_QUANTILE = 0.8
 _LEAST_CHANGE = 0.01  # Of the range of a colour. In a clean render, less than a fifth of the picture moves.
 _MOVING_WEIGHT = 0.9
+_COVER_GAIN = 8.0
 
 
 def small_geometry(settings: XR1Settings) -> Geometry:
@@ -52,7 +53,7 @@ class VisionBranch(nn.Module):
         self.summary = mlp(count * settings.code_dim, 2 * width, width)
         self.canvas_places = nn.Parameter(0.3 * torch.randn(CELLS, width))
         self.decoder = Stream(geometry, width, 2 * width)
-        self.painter = FrameDecoder(1, width, settings.pixel_size)
+        self.painter = FrameDecoder(2, width, settings.pixel_size)  # A picture, and where it shows.
         self.register_buffer("started", torch.tensor(False))
 
     def see(self, pictures: Tensor) -> Seen:
@@ -76,13 +77,16 @@ class VisionBranch(nn.Module):
         cells = _pooled(now.cells, GRID).flatten(1, 2)
         tokens = cells + self.summary(codes.flatten(1))[:, None] + self.canvas_places.to(cells.dtype)
         hidden = run_trunk([Block("canvas", self.decoder, tokens[:, None])])[0]["canvas"]
-        return shrink(pictures, self.pixel_size) + (self.painter(hidden) - self.painter.backdrop)[:, 0]
+        # Painting over the present erases the arm without knowing its pixels. A change to add could not.
+        painted, cover = self.painter(hidden.expand(-1, 2, -1, -1)).float().unbind(1)
+        share = (_COVER_GAIN * (cover.mean(dim=-1, keepdim=True) - 0.5) - 1).sigmoid()
+        return shrink(pictures, self.pixel_size).lerp(painted, share)
 
 
 def _pooled(cells: Tensor, side: int) -> Tensor:
     if cells.shape[1] == side:
         return cells
-    return nn.functional.adaptive_avg_pool2d(cells.permute(0, 3, 1, 2), side).permute(0, 2, 3, 1)
+    return pool(cells.permute(0, 3, 1, 2), side).permute(0, 2, 3, 1)
 
 
 def shift_together(pairs: Tensor, share: float) -> Tensor:
