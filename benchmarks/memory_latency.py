@@ -3,8 +3,9 @@
     python benchmarks/memory_latency.py DATA [--steps N]
 
 DATA is any dataset; its first episode is shown in a loop. Both policies have the default sizes. Their weights
-do not matter, so they train for a moment, and their planners may not say that the task is done. It writes
-results/memory.json and ../docs/memory-latency.svg.
+do not matter, so they train for a moment. Their planners may not say that the task is done, and segments end
+at the demonstrated pace, so memory fills as a trained policy's does. It writes results/memory.json and
+../docs/memory-latency.svg.
 """
 
 import gc
@@ -22,6 +23,7 @@ from trials import record
 
 import dejavla
 from dejavla.methods.mapwam.planning import Planning
+from dejavla.methods.mapwam.progress import Progress
 from dejavla.methods.mapwam.recall import PlanRecall
 
 CONTEXTS = {"plan": "MaP-WAM", "full_history": "full history"}
@@ -63,6 +65,23 @@ def timed(plan):
     return timed_plan
 
 
+def unheeded(calibrate):
+    """It takes its time, but an untrained plan must not hold the progress back."""
+
+    def unheeded_calibrate(self, estimate: float) -> float:
+        calibrate(self, estimate)
+        return estimate
+
+    return unheeded_calibrate
+
+
+def at_the_usual_pace(expect):
+    def paced_expect(self, forecast: np.ndarray) -> int | None:
+        return expect(self, self.estimate + self._pace * np.arange(1, len(forecast) + 1))
+
+    return paced_expect
+
+
 def megabytes_held(controller) -> float:
     """The tensors that a controller reaches, but for the model's."""
     seen, sizes, pending = set(), {}, [controller]
@@ -87,6 +106,7 @@ def measure(policy, observations: list[dict], steps: int) -> dict[str, list]:
         while long.step < point:
             long.next_chunk()
         curves["step"].append(long.step)
+        curves["segments"].append(long.controller.trace.get("segments_finished", 0))
         curves["megabytes"].append(round(megabytes_held(long.controller), 3))
         late, early, plans = [], [], []
         for chunk in range(CHUNKS if point == steps else CHUNKS // 4):
@@ -129,6 +149,8 @@ def trial(data: Path, steps: int, work: Path) -> dict:
         with (
             patch.object(Planning, "choose_labels", lambda *given, may_end: choose(*given, may_end=False)),
             patch.object(PlanRecall, "_plan", timed(PlanRecall._plan)),
+            patch.object(Progress, "expect", at_the_usual_pace(Progress.expect)),
+            patch.object(PlanRecall, "_calibrate", unheeded(PlanRecall._calibrate)),
         ):
             results[context] = measure(dejavla.load(run, "cpu"), observations, steps)
     plot(results)

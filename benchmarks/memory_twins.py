@@ -4,7 +4,8 @@
 
 Twins share their layout and differ in their secret. The policy plays both up to the choice that needs memory.
 The twin's controller then goes on in the other episode's scene, where the twin's rules judge it. As a
-control, the episode's own controller is judged by those rules too.
+control, the episode's own controller is judged by those rules too. A pair counts only if both its episodes
+reach the choice, so quote `reached` beside the rates.
 """
 
 import copy
@@ -19,10 +20,18 @@ from trials import record
 import dejavla
 from dejavla.evaluation.rates import rate
 from dejavla.sim.memory import make
+from dejavla.sim.memory.rules import Place, Procedure
 from dejavla.sim.seeds import Purpose, episode_seed
 
-# The segments before the choice. In the other tasks, twins differ in their scene or in no single choice.
-CHOICES = {"put_back": 2, "uncover_in_order": 3, "match_sample": 2, "swap_poses": 2}
+# The segments before the choice, and the commitments among them. In the other tasks, twins differ in their
+# scene or in no single choice.
+CHOICES = {
+    "put_back": (2, 2),
+    "which_moved": (2, 2),
+    "uncover_in_order": (3, 3),
+    "match_sample": (2, 0),
+    "swap_poses": (2, 2),
+}
 
 
 def twin_secret(env, random: np.random.Generator):
@@ -46,18 +55,26 @@ def approach(policy, env, seed: int, secret=None):
     """Play up to the choice. Gives a controller that has seen all steps before it, and its observation."""
     observation, _ = env.reset(seed=seed, options=None if secret is None else {"secret": secret})
     scout, behind = (policy.start(env.instruction, seed) for _ in range(2))
+    segments, commitments = CHOICES[env.name]
     while env.rules.outcome is None:
         action = scout.step(observation)
-        if scout.trace["segments_finished"] == CHOICES[env.name]:
-            return behind, observation
+        if scout.trace["segments_finished"] == segments:
+            # If an earlier commitment were still due, the next one would need no memory.
+            return (behind, observation) if env.rules.progress == commitments else None
         behind.step(observation)
         observation = env.step(action)[0]
     return None
 
 
-def obeys(controller, env, observation, judge) -> bool:
-    """Whether the next commitment in `env` is right by the rules and spots in `judge`."""
-    env.rules, env.spots = copy.deepcopy(judge)
+def judge_as(env, twin) -> None:
+    """From now on, what is right in `env` is what would be right in `twin`."""
+    env.rules, env.spots, env.secret = copy.deepcopy((twin.rules, twin.spots, twin.secret))
+    if env.name == "which_moved":  # The pucks look alike, but each lies where its namesake does not.
+        env.rules = Procedure([Place("first", "centre")], [Place("first", twin.secret)])
+
+
+def obeys(env, controller, observation) -> bool:
+    """Whether the next commitment is right."""
     before = env.rules.progress
     while env.rules.outcome is None and env.rules.progress == before:
         observation = env.step(controller.step(observation))[0]
@@ -69,13 +86,11 @@ def try_pair(policy, own, twin, seed: int) -> dict[str, bool] | None:
     secret = twin_secret(own, np.random.default_rng(seed))
     if not (in_twin := approach(policy, twin, seed, secret)) or not (in_own := approach(policy, own, seed)):
         return None
-    judge = copy.deepcopy((twin.rules, twin.spots))
-    outcomes = {
-        "twin_alone": obeys(in_twin[0], twin, in_twin[1], judge),
-        "own_memory": obeys(in_own[0], own, in_own[1], judge),
-    }
+    judge_as(own, twin)
+    outcomes = {"twin_alone": obeys(twin, *in_twin), "own_memory": obeys(own, *in_own)}
     memory, (_, observation) = approach(policy, twin, seed, secret)[0], approach(policy, own, seed)
-    return outcomes | {"twin_memory": obeys(memory, own, observation, judge)}
+    judge_as(own, twin)
+    return outcomes | {"twin_memory": obeys(own, memory, observation)}
 
 
 def trial(run: Path, pairs: int, seed: int) -> dict:
