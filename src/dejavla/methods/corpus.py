@@ -37,6 +37,7 @@ class Part:
 class Corpus:
     feature_cache: FeatureCache  # Set by the training job.
     features: Features | None = None  # The backbone's, if they are cached.
+    held_out_from: "Corpus | None" = None  # The one that is trained on, if this is not.
 
     def __init__(
         self,

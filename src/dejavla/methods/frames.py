@@ -14,7 +14,6 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dejavla.backbones.base import Layout
-from dejavla.backbones.fleet import is_on_the_arm
 from dejavla.backbones.scaling import Scaling
 from dejavla.errors import UserError
 from dejavla.files import png_address
@@ -50,7 +49,7 @@ class FrameEncoder(nn.Module):
         super().__init__()
         self.owner, self.settings = owner, settings
         cameras = layout.robot.cameras
-        camera = settings.camera or min(cameras, key=is_on_the_arm)
+        camera = settings.camera or cameras[layout.fleet.main_view]
         if camera not in cameras:
             raise UserError(f"--{owner}.camera is {camera!r}. Choose from {', '.join(cameras)}.")
         self.view = cameras.index(camera)

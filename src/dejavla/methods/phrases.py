@@ -18,8 +18,16 @@ class Phrases(nn.Module):
         self.blank = len(sentences)
         listed = [*sentences, ""]
         self.vocabulary = vocabulary = Vocabulary(listed, placed=True)
-        self.register_buffer("terms", vocabulary.encode(listed), persistent=False)
-        self.words = nn.EmbeddingBag(len(vocabulary), width, padding_idx=0)
+        terms = vocabulary.encode(listed)
+        # Words cannot tell "turn +90" from "turn -90", nor sentences whose words the vocabulary had no room
+        # for. Each of those gets a term of its own, in the padding that ends every row.
+        owners: dict[frozenset[int], str] = {frozenset({0}): ""}
+        own: dict[str, int] = {}
+        for row, (sentence, numbers) in enumerate(zip(listed, terms.tolist(), strict=True)):
+            if owners.setdefault(frozenset(numbers), sentence) != sentence:
+                terms[row, -1] = own.setdefault(sentence, len(vocabulary) + len(own))
+        self.register_buffer("terms", terms, persistent=False)
+        self.words = nn.EmbeddingBag(len(vocabulary) + len(own), width, padding_idx=0)
 
     def forward(self, numbers: Tensor) -> Tensor:
         """int64 [...] to [..., width]."""

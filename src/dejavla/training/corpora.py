@@ -90,7 +90,10 @@ def make_corpora(
     def corpus(chosen: set[str]) -> Corpus:
         return make_corpus(mixture, chosen, config.layout, scaling, settings.trim_idle)
 
-    return corpus(trained), corpus(held_out) if held_out else None
+    taught, scored = corpus(trained), corpus(held_out) if held_out else None
+    if scored is not None:
+        scored.held_out_from = taught
+    return taught, scored
 
 
 def announce(trained: Corpus, held_out: Corpus | None) -> None:

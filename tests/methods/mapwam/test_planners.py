@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from dejavla.methods.glimpses import Outlines, Sight
 from dejavla.methods.mapwam.memory import Memory
 from dejavla.methods.mapwam.planners import Records, count_labels
+from dejavla.methods.phrases import Phrases
 from dejavla.nn import flow
 
 
@@ -175,6 +176,14 @@ def test_only_labels_of_the_task_are_chosen_and_done_only_when_allowed():
     logits, tasks = torch.arange(planning.done + 1.0).expand(2, -1), torch.tensor([0, 1])
     assert planning.choose_labels(logits, tasks, may_end=False).tolist() == [1, 2]
     assert planning.choose_labels(logits, tasks, may_end=True).tolist() == [planning.done] * 2
+
+
+@pytest.mark.parametrize(
+    "labels", [["turn +90", "turn -90", "\u2191", "\u2193"], [f"take part {n}" for n in range(4000)]]
+)
+def test_no_two_labels_are_embedded_alike_nor_any_as_done(labels):
+    embedded = Phrases(labels, 8)(torch.arange(len(labels) + 1))
+    assert len(embedded.detach().unique(dim=0)) == len(labels) + 1
 
 
 def test_a_planner_that_knows_the_clean_plan_samples_it(rig, monkeypatch):

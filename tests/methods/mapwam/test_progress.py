@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from small import ARM, CHUNK, EXECUTE, arm_recording, labelled_episodes, make_rig, observation_at
+from small import ARM, CHUNK, EXECUTE, TASKS, arm_recording, labelled_episodes, make_rig, observation_at
 
 from dejavla.files import PNG_ADDRESS
 from dejavla.methods.mapwam.alignment import Alignment, Matches, calibrate_by_distance, calibrate_by_scores
@@ -91,10 +91,13 @@ def test_a_learned_metric_shrinks_an_offset():
             assert abs(calibrate_by_scores(0.5 + offset, alignment(along(0.0), anchors)) - 0.5) < 0.12
 
 
-def scripted(monkeypatch, length, labels, **switches):
+def scripted(monkeypatch, length, labels, usual_steps=None, **switches):
     """A controller whose segments take `length` steps, and whose planner says `labels` and then done."""
     rig = make_rig(labelled_episodes(), method="mapwam", mapwam={"calibration": "none"} | switches)
     planning, said = rig.model.mapwam.planning, iter(labels)
+    if usual_steps:
+        planning.segmenter.usual_steps.fill_(usual_steps)
+        planning.segmenter.timeout.fill_(2 * usual_steps)
 
     def sample(inputs, noise, **_):
         progress = (inputs.recalled["mapwam"].progress + torch.from_numpy(AHEAD) / length).clamp(max=1)
@@ -131,6 +134,26 @@ def test_an_episode_goes_through_its_segments_lingers_and_then_holds_still(monke
     assert all(
         json.loads(json.dumps(traces[12]))[name].startswith(PNG_ADDRESS) for name in ("memory", "plan")
     )
+
+
+def test_a_long_last_segment_is_followed_to_its_end_though_the_gate_cuts_off_more(monkeypatch):
+    actions, traces = play(scripted(monkeypatch, 210, [0], usual_steps=210, linger=2), 240)
+    assert traces[204]["doing"] == "done"
+    assert actions[:210].all()
+    assert not actions[230:, 1].any()
+
+
+def test_a_new_instruction_is_begun_though_the_records_of_the_last_say_done(monkeypatch):
+    rig = make_rig(labelled_episodes(), method="mapwam")
+    monkeypatch.setattr(Progress, "_passes", lambda _, trail: len(trail) >= 4)
+    last_is_best = torch.arange(rig.model.mapwam.planning.done + 1.0)[None, None]
+    monkeypatch.setattr(rig.model.mapwam.planning.language, "forward", lambda *_: (last_is_best, None))
+    controller = rig.policy.start(TASKS[0])
+    play(controller, 6)
+    assert controller.trace["doing"] == "done"
+    controller.instruct(TASKS[1])
+    controller.step(observation_at(EPISODE, 6))
+    assert controller.trace["doing"] == "go home"
 
 
 def test_a_whole_chunk_holds_still_after_the_segments_end(monkeypatch):

@@ -5,7 +5,17 @@ from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
-from small import ARM, SIZE, TASKS, arm_recording, corpus_of, labelled_episodes, labelled_recording, make_rig
+from small import (
+    ARM,
+    SIZE,
+    TASKS,
+    arm_recording,
+    corpus_of,
+    labelled_episodes,
+    labelled_recording,
+    make_rig,
+    write_arm_dataset,
+)
 from synthetic import DOT_ROBOT
 
 from dejavla import UserError
@@ -14,6 +24,9 @@ from dejavla.methods.mapwam.planning import Planning
 from dejavla.methods.mapwam.segments import record_steps
 from dejavla.methods.mapwam.settings import MaPWAMSettings
 from dejavla.schema import ActionDimension, Recording, Segment
+from dejavla.training import TrainSettings
+from dejavla.training.corpora import configure, make_corpora
+from dejavla.training.sources import open_mixture
 
 PRESSER = replace(DOT_ROBOT, actions=(*DOT_ROBOT.actions, ActionDimension("fingers", "gripper")))
 
@@ -23,6 +36,17 @@ def segments_of(episodes, robot=ARM, skipped=None, **settings):
     planning = Planning("mapwam", MaPWAMSettings(**settings), corpus.layout).requires_grad_(False)
     planning.stages(corpus)[1].begin()
     return planning.segmenter.segments(corpus), planning.segmenter.labels
+
+
+def segments_in_training(folders, holdout):
+    """Those of the episodes trained on and, if there are any, of those held out."""
+    settings = TrainSettings.parse({"method": "mapwam", "image_size": SIZE, "holdout": holdout})
+    mixture = open_mixture(folders, settings)
+    corpora = list(filter(None, make_corpora(configure(mixture, settings), mixture, None, settings, None)))
+    planning = Planning("mapwam", settings.mapwam, corpora[0].layout).requires_grad_(False)
+    for corpus in corpora:
+        planning.prepare(corpus, learn=corpus is corpora[0])
+    return list(map(planning.segmenter.segments, corpora))
 
 
 def moving(index, actions):
@@ -106,6 +130,49 @@ def test_a_fork_is_cut_just_before_the_ways_part_though_nothing_rests():
     segments, _ = segments_of(episodes, DOT_ROBOT)
     assert segments.counts.tolist() == [2] * 16
     assert set(segments.start[1::2].tolist()) <= set(range(21, 26))
+
+
+def test_one_held_out_episode_is_cut_at_the_fork_that_only_the_others_show(tmp_path):
+    episodes = [moving(n, [(0, 1)] * 25 + [(0.8 * (-1) ** n, 0.6)] * 20) for n in range(16)]
+    _, held_out = segments_in_training([write_arm_dataset(tmp_path / "data", episodes, DOT_ROBOT)], 0.05)
+    assert held_out.counts.tolist() == [2]
+    assert 21 <= held_out.start[1] <= 25
+
+
+def test_another_robots_actions_do_not_hide_a_rest(tmp_path):
+    resting = [moving(n, [(1, 0)] * 15 + [(0, 0)] * 6 + [(0, 1)] * 15) for n in range(2)]
+    drifting = [moving(n, [(1, 1)] * 20) for n in range(2, 4)]
+    folders = [
+        write_arm_dataset(tmp_path / "resting", resting, DOT_ROBOT),
+        write_arm_dataset(tmp_path / "drifting", drifting, replace(DOT_ROBOT, fps=5)),
+    ]
+    assert segments_in_training(folders, 0)[0].start.tolist() == [0, 21, 0, 21, 0, 0]
+
+
+@pytest.mark.parametrize(("fps", "repeats"), [(30, 3), (50, 5), (50, 1)])
+def test_the_same_presses_are_found_at_any_frame_rate(fps, repeats):
+    episodes, starts = zip(*(presses(n, [1, 1, -1, 1, -1]) for n in range(6)), strict=True)
+    filmed = [moving(each.index, each.actions.repeat(repeats, axis=0)) for each in episodes]
+    segments, _ = segments_of(filmed, replace(PRESSER, fps=fps))
+    assert np.array_equal(segments.start, repeats * np.concatenate(starts))
+
+
+def test_labels_that_mark_no_boundary_give_way_to_discovery():
+    episodes = [presses(n, [1, -1, 1])[0] for n in range(4)]
+    named = [replace(episode, segments=(Segment(0, len(episode), "all"),)) for episode in episodes]
+    assert segments_of(named, PRESSER)[0].counts.tolist() == [3] * 4
+    assert segments_of(named, PRESSER, segments="labelled")[0].counts.tolist() == [1] * 4
+
+
+def test_it_is_said_when_nothing_was_cut(capsys):
+    segments_of([moving(0, [(1, 0)] * 30)], DOT_ROBOT)
+    assert "No episode was cut" in capsys.readouterr().err
+
+
+def test_records_are_trained_to_end_as_early_as_the_gate_ends_them():
+    segments, _ = segments_of([labelled_recording(0, (40, 240, 5))])
+    _, ends = segments.jittered(np.random.default_rng(0), np.tile([0, 1], (50, 1)))
+    assert (ends.min(axis=0).tolist(), ends.max(axis=0).tolist()) == ([37, 280 - 240 // 20], [40, 280])
 
 
 def test_rests_are_found_in_absolute_targets_too():

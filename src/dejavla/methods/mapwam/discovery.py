@@ -3,7 +3,9 @@
 Memory is read only at a cut, so one must precede every choice that depends on the past. Such choices are
 made where the robot sets off after a rest, or where demonstrations that look alike part ways.
 
-Axes: T steps, R reference steps, A moving action dimensions, D a frame's width.
+The rules count in beats, so that they hold at any frame rate. In data at 10 Hz, a beat is one step.
+
+Axes: T beats, R reference beats, A moving action dimensions, D a frame's width.
 """
 
 from collections.abc import Callable
@@ -17,35 +19,49 @@ from dejavla.schema import Floats
 
 Scores = NDArray[np.float64]
 
-_SLOW, _RESTING = 1 / 3, 0.2  # Of the task's usual speed. A pause is slow for two steps, and rests in one.
-_PAUSE_WHILE_HOLDING = 6  # Steps. A shorter one is the turn at the bottom of a press.
+_BEATS_A_SECOND, _FEWEST_BEATS = 10, 100
+_SLOW, _RESTING = 1 / 3, 0.2  # Of the task's usual speed. A pause is slow for two beats, and rests in one.
+_PAUSE_WHILE_HOLDING = 6  # Beats. A shorter one is the turn at the bottom of a press.
 _GRIP_CHANGE = 0.25  # Of a gripper's demonstrated range.
-_GRIP_SETTLES = 2  # Steps. A rest that begins so soon after the gripper's command is a wait for the fingers.
+_GRIP_SETTLES = 2  # Beats. A rest that begins so soon after the gripper's command is a wait for the fingers.
 _LOOK_AHEAD = 4
 _NEIGHBOURS = 12
 _REFERENCES = 2048
 _PARTING = 0.3  # Variance of the neighbours' motion at the usual speed. Ways 90 degrees apart give 0.5.
-_CLEAR_OF_RESTS = 12  # Steps. Around a rest, demonstrations differ in when they move rather than where.
+_CLEAR_OF_RESTS = 12  # Beats. Around a rest, demonstrations differ in when they move rather than where.
 # What a cut is worth. Only the first two pay for it; the others place cuts that the length limit forces.
 _REST, _CHOICE, _RELEASE, _SLOWNESS, _PRICE = 2.0, 1.5, 0.4, 0.5, 1.0
 
 
-def cut_scores(corpus: Corpus, episodes: Rows, frames: Callable[[Rows], Floats]) -> list[Scores]:
-    """For episodes of one task, the gain [T] of beginning a segment at each step."""
-    rows = [corpus.episode_rows(episode) for episode in episodes]
-    motions = _motions(corpus, rows)
-    ahead = [_mean_ahead(motion) for motion in motions]
-    everywhere = np.concatenate(rows)
+def beat_steps(corpus: Corpus, robot: int) -> int:
+    """The steps in a tenth of a second, or fewer if the robot's usual episode would have few beats."""
+    usual = int(np.median(corpus.lengths[corpus.robots == robot]))
+    return max(min(round(corpus.layout.fleet.robots[robot].fps / _BEATS_A_SECOND), usual // _FEWEST_BEATS), 1)
+
+
+def cut_scores(
+    corpus: Corpus, episodes: Rows, taught: Corpus, frames: Callable[[Corpus, Rows], Floats], beat: int
+) -> list[Scores]:
+    """For episodes of one task, the gain of beginning a segment at each of their steps.
+
+    They are compared with that task's episodes in `taught`, so a few held-out ones are cut as the many were.
+    """
+    peers = np.flatnonzero(taught.tasks == corpus.tasks[episodes[0]])
+    known = [_motion(taught, peer, beat) for peer in peers]
+    unit = _usual_motion(np.concatenate(known))
+    everywhere = np.concatenate([taught.episode_rows(peer)[::beat] for peer in peers])
     picked = np.unique(np.linspace(0, len(everywhere) - 1, _REFERENCES).astype(np.int64))
-    known_rows, known_motion = everywhere[picked], np.concatenate(ahead)[picked]
-    known_frames = frames(known_rows)
+    known_motion = np.concatenate([_mean_ahead(motion / unit) for motion in known])[picked]
+    known_frames = frames(taught, everywhere[picked])
+    owners = taught.identities[taught.episode[everywhere[picked]]]
 
     scores = []
-    for episode, own, motion in zip(episodes, rows, motions, strict=True):
-        speed = np.linalg.norm(motion, axis=1)
-        others = corpus.episode[known_rows] != episode
-        parting = _disagreement(frames(own), known_frames[others], known_motion[others]) > _PARTING
-        scores.append(_score(speed, _grips(corpus, own), parting))
+    for episode in episodes:
+        rows, others = corpus.episode_rows(episode)[::beat], owners != corpus.identities[episode]
+        speed = np.linalg.norm(_motion(corpus, episode, beat) / unit, axis=1)
+        parting = _disagreement(frames(corpus, rows), known_frames[others], known_motion[others]) > _PARTING
+        scores.append(np.full(corpus.lengths[episode], -_PRICE))
+        scores[-1][::beat] = _score(speed, _grips(corpus, rows), parting)
     return scores
 
 
@@ -66,23 +82,25 @@ def best_cuts(scores: Scores, first: int, shortest: int, longest: int) -> list[i
     return boundaries[::-1]
 
 
-def _motions(corpus: Corpus, rows: list[Rows]) -> list[Floats]:
-    """Each episode's commanded motion [T, A], in units of the usual speed."""
-    kinds = np.array([action.kind for action in corpus.layout.robot.actions])
-    motions = []
-    for own in rows:
-        actions = corpus.actions[own]
-        changes = np.diff(actions, axis=0, prepend=actions[:1])
-        motions.append(np.where(kinds == "absolute", changes, actions)[:, kinds != "gripper"])
-    together = np.concatenate(motions)
-    sizes = np.sqrt(np.square(together).mean(axis=0))
+def _motion(corpus: Corpus, episode: int, beat: int) -> Floats:
+    """The commanded motion [T, A] of the episode's own robot. Another's would add a steady drift."""
+    own = corpus.layout.fleet.actions[corpus.robots[episode]]
+    kinds = np.array([action.kind for action in corpus.layout.robot.actions[own]])
+    actions = corpus.actions[corpus.episode_rows(episode), own]
+    changes = np.diff(actions, axis=0, prepend=actions[:1])
+    steps = np.where(kinds == "absolute", changes, actions)[:, kinds != "gripper"]
+    return np.add.reduceat(steps, np.arange(0, len(steps), beat))
+
+
+def _usual_motion(motion: Floats) -> Floats:
+    """The units [A] in which motions [R, A] have a usual speed of 1."""
+    sizes = np.sqrt(np.square(motion).mean(axis=0))
     if not sizes.any():
-        return motions
+        return np.ones_like(sizes)
     # Dimensions have their own units, but one that only trembles must not be blown up.
     sizes = np.maximum(sizes, np.median(sizes[sizes > 0]))
-    speeds = np.linalg.norm(together / sizes, axis=1)
-    usual = np.square(speeds).sum() / speeds.sum()  # Weighted by distance, so that rests do not count.
-    return [motion / (sizes * usual) for motion in motions]
+    speeds = np.linalg.norm(motion / sizes, axis=1)
+    return sizes * (np.square(speeds).sum() / speeds.sum())  # Weighted by distance, so rests do not count.
 
 
 def _mean_ahead(motion: Floats) -> Floats:
@@ -98,7 +116,7 @@ def _grips(corpus: Corpus, rows: Rows) -> Floats:
 
 
 def _disagreement(frames: Floats, known_frames: Floats, known_motion: Floats) -> Floats:
-    """[T]: how much the motion varies among the reference steps [R] that look most like each frame."""
+    """[T]: how much the motion varies among the reference beats [R] that look most like each frame."""
     if len(known_frames) <= _NEIGHBOURS:
         return np.zeros(len(frames), np.float32)
     distances = np.square(known_frames).sum(axis=1) - 2 * frames @ known_frames.T
@@ -124,7 +142,7 @@ def _score(speed: Floats, grips: Floats, parting: Flags) -> Scores:
 
 
 def _pauses(slow: Flags, resting: Flags, grips: Floats) -> list[tuple[int, int]]:
-    """Slow stretches, up to their last step at rest, that no command to a gripper explains."""
+    """Slow stretches, up to their last beat at rest, that no command to a gripper explains."""
     return [
         (start, start + int(np.flatnonzero(resting[start:stop])[-1]) + 1)
         for start, stop in _runs(slow)

@@ -20,7 +20,7 @@ class Memory:
     def __init__(self, planning: Planning, task: int, first: Tensor, picture: Tensor) -> None:
         """`first` [D] is the frame of step 0, and `picture` [size, size, 3] what it was made from."""
         self._planning, self._settings = planning, planning.settings
-        self.finished = 0
+        self.finished = self._finished_before_task = 0
         self.records = Records(
             first.expand(1, 1, FRAMES, -1),
             torch.tensor([[planning.done]], device=first.device),
@@ -61,12 +61,19 @@ class Memory:
             grown(held.sights, self._planning.sight(thin(picture)[None])),
         )
 
+    def retask(self, task: int) -> None:
+        """The records stay, but they are no reason to call the new task done before it has begun."""
+        self.records = self.records._replace(task=torch.full_like(self.records.task, task))
+        self.language_keys = self.visual_keys = None
+        self._finished_before_task = self.finished
+
     def next_label(self) -> Tensor:
         """int64 [1]. Ask once for each record."""
         planning, task = self._planning, self.records.task
         logits, self.language_keys = planning.language(self.records, self.language_keys)
         written, self.words = self.notebook and self.notebook.next_step(int(task)), None
-        if written == DONE and self.finished:
+        may_end = self.finished > self._finished_before_task
+        if written == DONE and may_end:
             return task.new_full((1,), planning.done)
         if written and written != DONE:
             # The visual planner and the pace of progress know only the labels that were demonstrated.
@@ -74,7 +81,7 @@ class Memory:
             labels = [planning.segmenter.labels[label] for label in known.tolist()]
             self.words = written
             return known[nearest_instruction(written, labels), None]
-        return planning.choose_labels(logits[:, -1], task, may_end=self.finished > 0)
+        return planning.choose_labels(logits[:, -1], task, may_end=may_end)
 
     def next_plan(self, label: Tensor, generator: torch.Generator) -> Tensor | None:
         """[1, N, D], if there is a visual planner. Ask at most once for each record."""

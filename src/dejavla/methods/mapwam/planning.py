@@ -62,6 +62,11 @@ class Planning(nn.Module):
                 f"{len(segments):,} segments of {len(np.unique(segments.label))} kinds, "
                 f"{np.median(segments.stop - segments.start):.0f} steps long at the median."
             )
+            if segments.counts.max() == 1:
+                say(
+                    "No episode was cut, so MaP-WAM will plan once, from the first frame. Label the "
+                    "segments, lower --mapwam.longest, or use --method history."
+                )
 
         planners = Stage(
             name="planners",

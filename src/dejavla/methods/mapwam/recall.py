@@ -82,9 +82,8 @@ class PlanRecall(Recall):
     def recall(self, moment: Moment) -> tuple[Brief, dict[str, Any]]:
         self._look(moment)
         if self._has_new_task:  # The running segment is abandoned, and the records stay.
-            memory, self._has_new_task, self._done_at = self._memory, False, None
-            memory.records = memory.records._replace(task=torch.full_like(memory.records.task, self._task))
-            memory.language_keys = memory.visual_keys = None
+            self._has_new_task, self._done_at = False, None
+            self._memory.retask(self._task)
             self._plan()
         elif self._done_at is None:
             self._advance()
@@ -97,7 +96,8 @@ class PlanRecall(Recall):
         if self._done_at is None:
             return self._progress.expect((channel[:, 0] + 1) / np.float32(2))
         # The gate fires a little early, and a task's last contact often lies in what it cut off.
-        left = max(self._done_at + self._settings.linger - self._now, 0)
+        cut_off = (1 - self._settings.threshold) * self._planning.segmenter.usual_steps[self._brief.label]
+        left = max(self._done_at + max(self._settings.linger, round(2 * float(cut_off))) - self._now, 0)
         return left if left < len(channel) else None
 
     def _look(self, moment: Moment) -> None:

@@ -14,7 +14,7 @@ from dejavla.errors import UserError
 from dejavla.methods.corpus import Corpus
 from dejavla.methods.frames import FrameEncoder
 from dejavla.methods.mapwam import skills
-from dejavla.methods.mapwam.discovery import best_cuts, cut_scores
+from dejavla.methods.mapwam.discovery import beat_steps, best_cuts, cut_scores
 from dejavla.methods.mapwam.segments import Segments
 from dejavla.methods.mapwam.settings import MaPWAMSettings
 
@@ -76,25 +76,33 @@ class Segmenter(nn.Module):
 
     def _cut(self, corpus: Corpus, frames: FrameEncoder) -> tuple[list[list[int]], list[list[int]]]:
         """Each episode's boundaries, and the labels between them."""
-        settings = self.settings
+        settings, taught = self.settings, corpus.held_out_from or corpus
+        beats = {robot: beat_steps(taught, robot) for robot in set(corpus.robots.tolist())}
+        # One label for each whole episode marks no boundary, and memory would never be read.
+        has_boundaries = any(len(episode.segments) > 1 for episode in taught.episodes)
+        reads_labels = self.given and (has_boundaries or settings.segments == "labelled")
         numbers = {label: number for number, label in enumerate(self.given)}
         firsts = corpus.step[corpus.drawable[corpus.drawable.searchsorted(corpus.starts)]].tolist()
         boundaries, labels = {}, {}
         for number, (episode, first) in enumerate(zip(corpus.episodes, firsts, strict=True)):
-            if given := [segment for segment in episode.segments if self.given and segment.stop > first]:
+            if given := [segment for segment in episode.segments if reads_labels and segment.stop > first]:
                 # Steps without a label join the segment before them, or the first.
                 boundaries[number] = [first, *(segment.start for segment in given[1:]), len(episode)]
                 labels[number] = [numbers[segment.label] for segment in given]
             elif settings.segments == "fixed":
-                boundaries[number] = [*range(first, len(episode), settings.fixed_length), len(episode)]
+                length = settings.fixed_length * beats[corpus.robots[number]]
+                boundaries[number] = [*range(first, len(episode), length), len(episode)]
 
         everyone = np.arange(len(firsts))
         uncut = np.setdiff1d(everyone, list(boundaries))
         for task in np.unique(corpus.tasks[uncut]):
             episodes = uncut[corpus.tasks[uncut] == task]
-            scores = cut_scores(corpus, episodes, lambda rows: frames.read(corpus, rows))
+            beat = beats[corpus.robots[episodes[0]]]
+            frames.prepare(taught)
+            scores = cut_scores(corpus, episodes, taught, frames.read, beat)
+            limits = beat * settings.shortest, beat * settings.longest
             for number, gains in zip(episodes.tolist(), scores, strict=True):
-                boundaries[number] = best_cuts(gains, firsts[number], settings.shortest, settings.longest)
+                boundaries[number] = best_cuts(gains, firsts[number], *limits)
         ordered = [boundaries[number] for number in everyone.tolist()]
         return ordered, [
             labels.get(number, [_UNNAMED] * (len(cuts) - 1)) for number, cuts in enumerate(ordered)

@@ -11,6 +11,8 @@ from dejavla.methods.corpus import Corpus, Flags, Rows
 from dejavla.schema import Floats
 
 FRAMES = 8
+_JITTER = 3  # Steps, for every
+_JITTERED_LENGTH = 60  # so many of a segment: the gate cuts off up to a twentieth.
 
 
 def record_steps(start: Rows, stop: Rows, stride: int) -> Rows:
@@ -83,6 +85,14 @@ class Segments:
     def _plan_steps(self, chosen: Rows) -> Rows:
         start = self.start[chosen]
         return record_steps(start, start + self.length[chosen] - self.is_last[chosen], 1)
+
+    def jittered(self, random: np.random.Generator, chosen: Rows) -> tuple[Rows, Rows]:
+        """The start and end of the `chosen` [...], about as far off as a live episode has them."""
+        scale = (self.length[chosen] // _JITTERED_LENGTH).clip(min=1)
+        # An end moves only back: past it lie the first motions of the segment that is to be predicted.
+        end = (self.end[chosen] - scale * random.integers(_JITTER + 1, size=chosen.shape)).clip(min=0)
+        start = self.start[chosen] + scale * random.integers(-_JITTER, _JITTER + 1, chosen.shape)
+        return start.clip(0, end), end
 
     def draw(self, random: np.random.Generator, count: int) -> Rows:
         """Tasks evenly, then their segments evenly, so that long segments do not starve short ones."""

@@ -37,7 +37,7 @@ class MaPWAMSettings(FrameSettings):
     gate_window: Count = 4
     """How many of the latest actions that takes in."""
     linger: Annotated[int, Field(ge=0)] = 16
-    """Steps for which the last plan is still followed after the planner has said done."""
+    """Steps for which the last plan is still followed after done, or twice what the gate cuts off if more."""
     stride: Count = 4
     """Steps between the frames from which records are cut."""
     capacity: Annotated[int, Field(ge=2)] = 32
@@ -60,11 +60,12 @@ class MaPWAMSettings(FrameSettings):
     """Share of the planners' episodes without whole frames, from which they would learn them by heart."""
 
     shortest: Annotated[int, Field(ge=2)] = 8
-    """Fewest steps of a discovered segment. An episode's last may have half as many."""
+    """Fewest beats of a discovered segment; an episode's last may have half as many. A beat is the steps in
+    a tenth of a second, but at most a hundredth of the usual episode, and at least one step."""
     longest: Count = 100
-    """Most steps of a discovered segment."""
+    """Most beats of a discovered segment."""
     fixed_length: Count = 40
-    """Steps of each segment when they are fixed."""
+    """Beats of each segment when they are fixed."""
     skills: Count = 48
     """Most kinds into which unlabelled segments are sorted."""
 

@@ -19,7 +19,6 @@ from dejavla.methods.mapwam.settings import MaPWAMSettings
 from dejavla.nn import flow
 from dejavla.nn.layers import masked_mean
 
-_BOUNDARY_JITTER = 3  # Steps.
 _PURE_NOISE = 0.6  # Share of the plans that are learned from it.
 _SMOOTHING = 0.01  # Of the labels, or a planner that knows them by heart grows its logits for ever.
 
@@ -57,9 +56,7 @@ def cut_stories(
 
     start, end, phase = segments.start[before], segments.end[before], np.zeros((len(episodes), 1), np.int64)
     if random is not None:
-        # An end moves only back: past it lie the first motions of the segment that is to be predicted.
-        end = (end - random.integers(_BOUNDARY_JITTER + 1, size=end.shape)).clip(min=0)
-        start = (start + random.integers(-_BOUNDARY_JITTER, _BOUNDARY_JITTER + 1, start.shape)).clip(0, end)
+        start, end = segments.jittered(random, before)
         phase = random.integers(settings.stride, size=phase.shape)  # As if the clock had started earlier.
     steps = (record_steps(start + phase, end + phase, settings.stride) - phase[..., None]).clip(min=0)
     labels = segments.label[before]

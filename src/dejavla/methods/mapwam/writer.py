@@ -39,7 +39,6 @@ _BEFORE_PICTURE, _AFTER_PICTURE = (
 )
 _PICTURE, _IGNORED = -1, -100  # In place of a token; in place of a target.
 _SPARE_TOKENS = 16  # It may write so many more than the longest label has.
-_BOUNDARY_JITTER = 3  # Steps.
 
 
 class Page(NamedTuple):
@@ -130,9 +129,8 @@ class Writer(nn.Module):
                 if dropped_records(place, capacity) == dropped:
                     targets[start - 1 : stop - 1] = tokens[start:stop]
             texts.append((tokens, targets))
-            # An end moves only back: past it lie the first motions of the step that is to be written.
-            early = 0 if random is None else random.integers(_BOUNDARY_JITTER + 1, size=len(finished))
-            ends = (segments.end[finished] - early).clip(min=0) // self.settings.stride * self.settings.stride
+            ends = segments.end[finished] if random is None else segments.jittered(random, finished)[1]
+            ends = ends // self.settings.stride * self.settings.stride
             rows += [corpus.starts[episode], *(corpus.starts[episode] + ends)]
         tokens_of_all, targets_of_all = (
             np.full((len(texts), max(len(text) for text, _ in texts)), fill) for fill in (0, _IGNORED)
