@@ -46,7 +46,7 @@ def cut_scores(
 
     They are compared with that task's episodes in `taught`, so a few held-out ones are cut as the many were.
     """
-    peers = np.flatnonzero(taught.tasks == corpus.tasks[episodes[0]])
+    peers = np.flatnonzero(taught.tasks == corpus.tasks[episodes[0]]).tolist()
     known = [_motion(taught, peer, beat) for peer in peers]
     unit = _usual_motion(np.concatenate(known))
     everywhere = np.concatenate([taught.episode_rows(peer)[::beat] for peer in peers])
