@@ -169,6 +169,7 @@ MISTAKES = {
 MALFORMED = {
     "text frame": "{}",
     "malformed": b"\xc1",
+    "extra data": b"\x80\x04}\x94\x8c\x04step\x94K\x00s.",  # The pickle of {"step": 0}.
     "of type int": b"\x01",
     "incomplete": openpi_frame(at(0))[:-9],
     "200,000 values": msgpack.packb({"state": [[{}] * 1000] * 1000}),
