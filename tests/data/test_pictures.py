@@ -1,5 +1,6 @@
 """Each step gets its own picture, or an error that names the file."""
 
+import shutil
 import subprocess
 import sys
 from io import BytesIO
@@ -138,6 +139,25 @@ data = open_dataset(sys.argv[1])
 frames = cache_frames(data, ["top"], 16)
 for index in random.Random(0).sample(range(200), 200) * 2:
     assert (data[index].frame("top", 1) == frames.read(2 * index + 1)[0]).all()
+"""
+    subprocess.run([sys.executable, "-c", script, folder.path], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads its memory from /proc.")
+def test_memory_levels_off_however_many_videos_are_read(write_v2, tmp_path):
+    """A decoder that stayed open for each video would keep its pictures."""
+    folder = write_v2([random_recording(index, 2) for index in range(100)])
+    folder.write_video(tmp_path / "large.mp4", np.zeros((2, 480, 640, 3), np.uint8))
+    for video in folder.path.rglob("*.mp4"):
+        shutil.copy(tmp_path / "large.mp4", video)
+    script = """
+import random, re, sys
+from dejavla.data import open_dataset
+data, held = open_dataset(sys.argv[1]), []
+for index in random.Random(0).sample(range(100), 100) * 2:
+    data[index].frame("top", 1)
+    held.append(int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+assert max(held) - held[15] < 40_000, (held[15], max(held))
 """
     subprocess.run([sys.executable, "-c", script, folder.path], check=True)
 
