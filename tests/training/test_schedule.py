@@ -6,12 +6,21 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from small import before_each_update, interrupted, metrics_of, train_small
+from small import (
+    TASKS,
+    arm_recording,
+    before_each_update,
+    interrupted,
+    metrics_of,
+    train_small,
+    write_arm_dataset,
+)
 
 import dejavla
 from dejavla import UserError
+from dejavla.methods.corpus import Corpus
 from dejavla.methods.unimpa.gate import Gate
-from dejavla.training import TrainSettings, loop
+from dejavla.training import TrainSettings, features, loop, samples
 
 SHARES = {"frames_share": 0.2, "banks_share": 0.3}
 
@@ -107,3 +116,33 @@ def test_a_slow_pass_over_the_data_does_not_use_up_the_next_stage(data, tmp_path
     train_small(data, tmp_path, minutes=1, unimpa=SHARES)
     assert updates["banks"] >= 5
     assert updates.total() <= 60
+
+
+@pytest.mark.parametrize("method", ["unimpa", "history", "xr1"])
+def test_minutes_bound_the_passes_and_only_prepared_episodes_are_used(
+    tmp_path, updates, monkeypatch, capsys, method
+):
+    data = write_arm_dataset(tmp_path / "data", [arm_recording(n, 9, TASKS[n % 2]) for n in range(30)])
+    compute, sample, prepared, used = Corpus.compute, samples.Sampler.sample, {}, set()
+
+    def slowly(corpus, name, column, *sizes, **named):
+        def timed(rows):
+            updates["passes"] += name != "unimpa.events"
+            prepared.setdefault(name, set()).update(corpus.identities[corpus.episode[rows]].tolist())
+            return column(rows)
+
+        compute(corpus, name, timed, *sizes, **named)
+
+    def noting(sampler, corpus, rows, *random):
+        used.update(corpus.identities[corpus.episode[rows]].tolist())
+        return sample(sampler, corpus, rows, *random)
+
+    monkeypatch.setattr(features, "FEWEST_ROWS", 10)
+    monkeypatch.setattr(Corpus, "compute", slowly)
+    monkeypatch.setattr(samples.Sampler, "sample", noting)
+    train_small(data, tmp_path / "run", method=method, minutes=0.4)
+    assert updates.total() <= 24
+    assert updates["policy"] >= 8
+    assert used <= set.intersection(*prepared.values())
+    assert {number % 2 for number in used} == {0, 1}
+    assert "of 27 episodes, spread over" in capsys.readouterr().err

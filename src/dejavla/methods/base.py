@@ -112,6 +112,7 @@ class Method(nn.Module):
     channel_width = 0  # Numbers for each step of a chunk that are denoised together with its action.
     channel_name: ClassVar[str]  # If it has such a channel: what its loss is called.
     uses_video = False  # Whether it draws from `Corpus.footage`.
+    needs_all_episodes = False  # Set if it reads episodes outside `Corpus.kept`, which then never shrinks.
     post_share = 0.0  # How much of the policy's training it wants to be post-training.
 
     def __init__(self, settings: Any, layout: Layout, backbone: Backbone) -> None:

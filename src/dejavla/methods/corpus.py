@@ -6,7 +6,7 @@ thread, where PyTorch would start a rival pool of workers.
 """
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,9 +80,17 @@ class Corpus:
         self.drawable: Rows = np.flatnonzero(self.step >= np.array(skipped)[self.episode])
         self.columns: dict[str, NDArray[Any]] = {}  # [N, ...] each: what methods work out once for each row.
 
-        self._counts = np.bincount(self.episode[self.drawable], minlength=len(episodes))  # [E]
-        weights = np.array([part.weight for part in parts])[self.parts]
-        self.weights = weights * self._counts / np.bincount(self.parts, self._counts)[self.parts]  # [E]
+        # Starts a pass's clock. The result tells, from the rows done so far, whether its time is up.
+        self.time_pass: Callable[[], Callable[[int], bool]] = lambda: lambda _: False
+        self._part_weights = np.array([part.weight for part in parts])[self.parts]  # [E]
+        self._keep(np.arange(len(episodes)))
+
+    def _keep(self, episodes: Rows) -> None:
+        self.kept: Rows = np.sort(episodes)  # The episodes that are drawn from, and that have all columns.
+        self.drawable = self.drawable[np.isin(self.episode[self.drawable], episodes)]
+        self._counts = np.bincount(self.episode[self.drawable], minlength=len(self.episodes))  # [E]
+        totals = np.bincount(self.parts, self._counts)[self.parts]
+        self.weights = self._part_weights * self._counts / np.maximum(totals, 1)  # [E]
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -131,11 +139,34 @@ class Corpus:
     def episode_rows(self, episode: int) -> Rows:
         return self.starts[episode] + np.arange(self.lengths[episode])
 
+    def in_time(self, group: int) -> Iterator[Rows]:
+        """A pass over the kept episodes, so many at a time. Those that it has no time for are not kept.
+
+        Each task of each part gives episodes in proportion, so any beginning of the pass is like the whole.
+        """
+        shuffled = np.random.default_rng(0).permutation(self.kept)
+        kinds = self.parts[shuffled] * (self.tasks.max() + 1) + self.tasks[shuffled]
+        shuffled, kinds = shuffled[kinds.argsort(kind="stable")], np.sort(kinds)
+        first, stop = kinds.searchsorted(kinds), kinds.searchsorted(kinds, "right")
+        turns = (np.arange(len(kinds)) - first) / (stop - first)
+        order, is_late, rows = shuffled[turns.argsort(kind="stable")], self.time_pass(), 0
+        for start in range(0, len(order), group):
+            if start and is_late(rows):
+                self._keep(order[:start])
+                return
+            episodes = np.sort(order[start : start + group])
+            yield episodes
+            rows += int(self.lengths[episodes].sum())
+
     def compute(self, name: str, column: Callable[[Rows], NDArray[Any]], batch: int = 256) -> None:
-        """Fill `columns[name]` a batch at a time. It is kept on disk, so it may outgrow memory."""
+        """Fill `columns[name]` in a pass, a batch at a time. It is kept on disk, so it may outgrow memory."""
         with tempfile.TemporaryFile(dir=self._scratch) as file:
-            for start in range(0, len(self), batch):
-                values = column(np.arange(start, min(start + batch, len(self))))
-                file.write(values.tobytes())
+            for (episode,) in self.in_time(1):
+                rows = self.episode_rows(episode)
+                for some in np.array_split(rows, -(-len(rows) // batch)):
+                    values = column(some)
+                    file.seek(some[0] * values[:1].nbytes)
+                    file.write(values.tobytes())
+            file.truncate(len(self) * values[:1].nbytes)
             file.flush()
             self.columns[name] = np.memmap(file, values.dtype, "r", shape=(len(self), *values.shape[1:]))

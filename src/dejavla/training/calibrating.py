@@ -209,7 +209,7 @@ def _act(
 
 def _timeline(model: Model, reinjector: Reinjector, corpus: Corpus, seconds: float) -> dict[str, Any]:
     """Along the longest episode."""
-    number = int(corpus.lengths.argmax())
+    number = int(corpus.kept[corpus.lengths[corpus.kept].argmax()])
     rows = corpus.episode_rows(number)
     count = _FEWEST if model.backbone.pretrained and model.device.type == "cpu" else _TIMELINE_STEPS
     rows = np.unique(with_features(corpus, rows[np.linspace(0, len(rows) - 1, count).astype(np.int64)]))

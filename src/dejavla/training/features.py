@@ -1,4 +1,4 @@
-"""Caching the features of frozen encoders within a run's time."""
+"""Passes over the data, such as those that cache frozen features, within a run's time."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from dejavla.policy.model import Model
 from dejavla.training.settings import TrainSettings
 
 _SHARE = 1 / 3  # Of the time that a run has left, for one encoder.
+_PASS_SHARE = 1 / 4  # And for any other pass.
+FEWEST_ROWS = 20_000  # A pass always covers so many, so that a first dataset is used whole.
 
 
 def limit_feature_caches(
@@ -33,6 +35,21 @@ def limit_feature_caches(
 
     for corpus in corpora:
         corpus.feature_cache = partial(cache, corpus)
+
+
+def limit_passes(
+    trained: Corpus, held_out: Corpus | None, minutes: float, clock: Callable[[], float]
+) -> None:
+    """A pass that outlasts its share of the time leaves the episodes that it did not reach out of the run."""
+    corpora = list(filter(None, (trained, held_out)))
+
+    def time_pass(corpus: Corpus) -> Callable[[int], bool]:
+        share = len(corpus) / sum(map(len, corpora))
+        end = clock() + _PASS_SHARE * share * (60 * minutes - clock())
+        return lambda rows: rows >= share * FEWEST_ROWS and clock() > end
+
+    for corpus in corpora:
+        corpus.time_pass = partial(time_pass, corpus)
 
 
 def caches_backbone(model: Model, trained: Corpus, settings: TrainSettings) -> bool:

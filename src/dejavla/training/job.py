@@ -30,7 +30,7 @@ from dejavla.training import folder
 from dejavla.training.calibrating import calibrate_briefly
 from dejavla.training.corpora import announce, configure, make_corpora, same_data
 from dejavla.training.demonstrations import make_footage
-from dejavla.training.features import limit_feature_caches
+from dejavla.training.features import limit_feature_caches, limit_passes
 from dejavla.training.loop import Trainer
 from dejavla.training.memory import explaining_memory
 from dejavla.training.parts import choose_weights
@@ -145,6 +145,9 @@ def _fit(
     dtype = fastest_dtype(team.device) if settings.dtype == "auto" else pick_dtype(settings.dtype)
     trainer = Trainer(run, model, settings, dtype, team)
     limit_feature_caches(corpus, held_out, settings, trainer.clock)
+    # Several processes would each stop at another episode, and fill banks of different sizes.
+    if settings.minutes and team.size == 1 and not any(it.needs_all_episodes for it in model.methods):
+        limit_passes(corpus, held_out, settings.minutes, trainer.clock)
     where = team.device if team.size == 1 else f"{team.size} {team.device.type} processes"
     work = f"Training {settings.method} on {where} in {str(dtype).removeprefix('torch.')}"
     steps = settings.steps
@@ -159,6 +162,11 @@ def _fit(
             length += f", roughly {minutes:.0f} minutes"
         say(f"{work} for {length}. --minutes sets another length.")
     trainer.train(stages, steps)
+    if len(corpus.kept) < len(corpus.episodes):
+        say(
+            f"There was time to prepare {len(corpus.kept):,} of {len(corpus.episodes):,} episodes, "
+            "spread over the tasks, and the policy trained on those. More --minutes reach more."
+        )
 
 
 def _add_footage(mixture: Mixture, model: Model, trained: Corpus, settings: TrainSettings) -> None:

@@ -130,14 +130,15 @@ class History(Method):
         return HistoryRecall(self, task, scaling)
 
     def exhibits(self, shown: Corpus, trained: Corpus, look: Look) -> Sequence[Exhibit]:
-        kept = shown.episode_rows(0)[:: self.settings.stride]
+        episode = int(shown.kept[0])
+        kept = shown.episode_rows(episode)[:: self.settings.stride]
         rows = kept[_spread(len(kept))]
         seen = torch.from_numpy(shown.frames(rows)[:, self.frames.view])
         frames = torch.from_numpy(self.frames.read(shown, rows)).to(self.device)
         gallery = Gallery(
             title="What history keeps",
-            caption=f"Frames of episode {shown.episodes[0].index}, drawn again from the features that are "
-            "remembered. What is lost here cannot be recalled.",
+            caption=f"Frames of episode {shown.episodes[episode].index}, drawn again from the features "
+            "that are remembered. What is lost here cannot be recalled.",
             columns=[f"step {step}" for step in shown.step[rows]],
             rows={
                 "seen": list(to_pictures(shrink(seen, self.settings.pixel_size)).numpy()),

@@ -49,6 +49,7 @@ class MaPWAM(Method):
     name = "mapwam"
     defaults: ClassVar[Mapping[str, Any]] = {"execute": 4}
     has_state = True
+    needs_all_episodes = True
     channel_width = 1
     channel_name = "progress"
 

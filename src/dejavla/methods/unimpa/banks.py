@@ -6,7 +6,7 @@ Axes: M entries, Q queries, B episodes, T steps, W memory width, H chunk length,
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -105,24 +105,26 @@ class Banks(nn.Module):
 
     def add_retrieved(self, corpus: Corpus) -> None:
         """Search the action bank once for every row: neither it nor the queries change any more."""
-        values = np.empty((len(corpus), self.settings.memory_width), np.float32)
-        entries = np.empty(len(corpus), np.int64)
-        for pieces in walk(corpus, range(len(corpus.episodes))):
-            state = None
-            for rows, valid in pieces:
-                previous, exists = map(self._tensor, (previous_actions(corpus, rows), valid))
-                keys, state = self.encoder.action_keys(previous, exists, state)
-                values[rows[valid]] = keys.cpu().numpy()[valid]
+        values = np.zeros((len(corpus), self.settings.memory_width), np.float32)
+        entries = np.full(len(corpus), -1)
         generator = torch.Generator().manual_seed(0)
-        for start in range(0, len(corpus), _QUERIES_AT_ONCE):
-            some = slice(start, start + _QUERIES_AT_ONCE)
-            episode = corpus.episode[some]
-            queries, tasks, own = map(
-                self._tensor, (values[some], corpus.tasks[episode], corpus.identities[episode])
-            )
-            retrieved = self.search("action", queries, tasks, own, generator)
-            values[some] = retrieved.value.cpu().numpy()
-            entries[some] = retrieved.entry.where(retrieved.found, -1).cpu().numpy()
+        for episodes in corpus.in_time(4 * _EPISODES_AT_ONCE):
+            for pieces in walk(corpus, episodes):
+                state = None
+                for rows, valid in pieces:
+                    previous, exists = map(self._tensor, (previous_actions(corpus, rows), valid))
+                    keys, state = self.encoder.action_keys(previous, exists, state)
+                    values[rows[valid]] = keys.cpu().numpy()[valid]
+            rows = np.concatenate([corpus.episode_rows(episode) for episode in episodes])
+            for start in range(0, len(rows), _QUERIES_AT_ONCE):
+                some = rows[start : start + _QUERIES_AT_ONCE]
+                episode = corpus.episode[some]
+                queries, tasks, own = map(
+                    self._tensor, (values[some], corpus.tasks[episode], corpus.identities[episode])
+                )
+                retrieved = self.search("action", queries, tasks, own, generator)
+                values[some] = retrieved.value.cpu().numpy()
+                entries[some] = retrieved.entry.where(retrieved.found, -1).cpu().numpy()
         corpus.columns |= {RETRIEVED_VALUE: values, RETRIEVED_ENTRY: entries}
 
     def _tensor(self, array: Any) -> Tensor:
@@ -152,9 +154,8 @@ def _kept_episodes(corpus: Corpus, size: int) -> Rows:
     taken: Counter[int] = Counter()
     entries: Counter[int] = Counter()
     turns = {}
-    for episode, (task, length) in enumerate(
-        zip(corpus.tasks.tolist(), corpus.lengths.tolist(), strict=True)
-    ):
+    for episode in corpus.kept.tolist():
+        task, length = int(corpus.tasks[episode]), int(corpus.lengths[episode])
         entries[task] += length
         # Two at least, so that each finds another when its own is left out.
         if taken[task] < 2 or entries[task] <= _ENTRIES_PER_TASK:
@@ -171,9 +172,9 @@ def previous_actions(corpus: Corpus, rows: Rows) -> Floats:
     return corpus.scaling.action.apply(corpus.actions[before[..., 0]]) * exists
 
 
-def walk(corpus: Corpus, episodes: Rows | Sequence[int]) -> Iterator[list[tuple[Rows, Flags]]]:
+def walk(corpus: Corpus, episodes: Rows) -> Iterator[list[tuple[Rows, Flags]]]:
     """Groups of episodes of like length, each as consecutive pieces of rows [B, T] and which exist."""
-    ordered = np.asarray(episodes)[np.argsort(corpus.lengths[episodes], kind="stable")]
+    ordered = episodes[np.argsort(corpus.lengths[episodes], kind="stable")]
     for start in range(0, len(ordered), _EPISODES_AT_ONCE):
         group = ordered[start : start + _EPISODES_AT_ONCE]
         steps = range(corpus.lengths[group].max())

@@ -21,10 +21,8 @@ _LONGEST_TIMELINE = 1024
 def _episode(corpus: Corpus) -> tuple[Rows, Rows, str]:
     """The rows of the episode with the most varied actions, a few of them to picture, and its name."""
     scale = corpus.scaling.action
-    variety = [
-        scale.apply(actions).std(axis=0).sum() for actions in np.split(corpus.actions, corpus.starts[1:])
-    ]
-    chosen = int(np.argmax(variety))
+    variety = [scale.apply(corpus.actions[corpus.episode_rows(it)]).std(axis=0).sum() for it in corpus.kept]
+    chosen = int(corpus.kept[np.argmax(variety)])
     rows = corpus.episode_rows(chosen)[:_LONGEST_TIMELINE]
     pictured = rows[np.unique(np.linspace(0, len(rows) - 1, _COLUMNS + 2).astype(int)[1:-1])]
     episode = corpus.episodes[chosen]

@@ -40,7 +40,8 @@ class Foresight(nn.Module):
             self.pixels = PixelHead(settings, len(robot.cameras))
 
     def prepare(self, corpus: Corpus) -> None:
-        corpus.compute(_EVENTS, lambda rows: self.gate.events(corpus, rows), batch=4096)
+        if _EVENTS not in corpus.columns:
+            corpus.compute(_EVENTS, lambda rows: self.gate.events(corpus, rows), batch=4096)
 
     def future(self, corpus: Corpus, rows: Rows) -> Future:
         ends, episode, features = (

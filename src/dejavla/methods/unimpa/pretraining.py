@@ -52,8 +52,8 @@ class BankBatch(NamedTuple):
 def draw_bank_batch(corpus: Corpus, settings: UniMPASettings, random: np.random.Generator) -> BankBatch:
     """Stretches of episodes, in pairs of one task at one phase, so that retrieval has something to find."""
     phases: dict[int, float] = {}
-    for first in random.integers(len(corpus.episodes), size=_PAIRS).tolist():
-        others = np.setdiff1d(np.flatnonzero(corpus.tasks == corpus.tasks[first]), [first])
+    for first in random.choice(corpus.kept, _PAIRS).tolist():
+        others = np.setdiff1d(corpus.kept[corpus.tasks[corpus.kept] == corpus.tasks[first]], [first])
         pair = [first, *random.permutation(others)[:1].tolist()]
         phases |= dict.fromkeys(pair, float(np.clip(random.uniform(-0.1, 1.1), 0, 1)))
     episodes = np.array(sorted(phases, key=lambda episode: corpus.tasks[episode]))
