@@ -12,7 +12,7 @@ from dejavla.training.folder import check_free
 TASK = "memory/put_back"
 METHODS = {"flow": "Without memory", "mapwam": "With memory"}
 DEMONSTRATIONS = 50
-MINUTES = 2.0  # For each method.
+MINUTES = 1.75  # For each method.
 EPISODES = 40
 
 

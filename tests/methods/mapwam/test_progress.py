@@ -166,12 +166,23 @@ def test_a_whole_chunk_holds_still_after_the_segments_end(monkeypatch):
     assert (controller.trace["doing"], controller.trace["progress"]) == ("press down", 0)
 
 
-def test_a_segment_that_stalls_ends_at_twice_the_longest_demonstrated(monkeypatch):
-    _, traces = play(scripted(monkeypatch, 1e9, [0, 1]), 41)
-    assert [(traces[step]["doing"], traces[step]["timeouts"]) for step in (32, 40)] == [
+def test_a_segment_that_stalls_for_twice_the_longest_demonstrated_is_tried_once_more(monkeypatch):
+    _, traces = play(scripted(monkeypatch, 1e9, [0, 1]), 81)
+    assert [(traces[step]["doing"], traces[step]["timeouts"]) for step in (32, 40, 72, 80)] == [
         ("reach out", 0),
-        ("press down", 1),
+        ("reach out", 1),
+        ("reach out", 1),
+        ("press down", 2),
     ]
+
+
+def test_a_forecast_that_settles_below_the_threshold_over_two_steps_still_ends_the_segment():
+    progress = Progress(MaPWAMSettings(), 0, 20.0)
+    ended = []
+    for step in (2, 4):
+        progress.expect(np.array([0.93, 0.94, 0.98, 1, 1, 1, 1, 1], np.float32))
+        ended.append(progress.advance(step, lambda estimate: estimate))
+    assert ended == [False, True]
 
 
 def test_a_recording_that_is_only_watched_is_followed_at_the_usual_pace(monkeypatch):

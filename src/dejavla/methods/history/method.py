@@ -5,7 +5,7 @@ Axes: B batch, U sequences among them, T frames, L steps, W the stream's width.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from dejavla.backbones.scaling import Scaling
 from dejavla.methods.base import Contribution, Figures, Look, Method, Moment, Recall, Sample, Stage
 from dejavla.methods.corpus import Corpus, Rows
 from dejavla.methods.frames import FrameEncoder
+from dejavla.methods.glimpses import Outlines, thin
 from dejavla.methods.history.encoder import HistoryEncoder, LiveHistory, Past, Recollection
 from dejavla.methods.history.settings import HistorySettings
 from dejavla.methods.phrases import PhraseScores
@@ -37,6 +38,7 @@ class Drawn(NamedTuple):
 class History(Method):
     settings_type = HistorySettings
     name = "history"
+    defaults: ClassVar[Mapping[str, Any]] = {"execute": 4, "flow_steps": 3}
     has_state = True
 
     def __init__(self, settings: HistorySettings, layout: Layout, backbone: Backbone) -> None:
@@ -53,6 +55,7 @@ class History(Method):
             settings.capacity,
         )
         self.summary = zero_linear(settings.width + 1, backbone.expert.width)
+        self.outlines = Outlines(settings.width) if settings.outlines else None
         has_labels = layout.labels and settings.label_weight
         self.naming = PhraseScores(layout.labels, settings.width) if has_labels else None
 
@@ -60,7 +63,7 @@ class History(Method):
         return [self.frames.stage(corpus)]
 
     def policy_parts(self) -> Sequence[nn.Module]:
-        return [part for part in (self.encoder, self.summary, self.naming) if part is not None]
+        return [part for part in (self.encoder, self.summary, self.outlines, self.naming) if part is not None]
 
     def prepare(self, corpus: Corpus) -> None:
         self.frames.prepare(corpus)
@@ -98,16 +101,19 @@ class History(Method):
     def contribute(self, inputs: Inputs, backbone: Backbone) -> Contribution:
         recalled: Drawn | Recollection = inputs.recalled[self.name]
         if isinstance(recalled, Recollection):
-            return Contribution(prefix={self.name: recalled.keys}, action_bias=self._bias(recalled))
+            return Contribution(prefix={self.name: recalled.keys}, action_bias=self._bias(recalled, inputs))
         recollection, hidden = self.encoder(recalled.past)
         keys = replace(recollection.keys, valid=recollection.keys.valid & recalled.given[:, None])
-        bias = self._bias(recollection) * recalled.given[:, None, None]
+        bias = self._bias(recollection, inputs) * recalled.given[:, None, None]
         return Contribution(prefix={self.name: keys}, action_bias=bias, kept={"hidden": hidden})
 
-    def _bias(self, recollection: Recollection) -> Tensor:
+    def _bias(self, recollection: Recollection, inputs: Inputs) -> Tensor:
         """The newest token has read all the others. This hands it to the actions without a search."""
         age = (recollection.age / self.settings.stride).clamp(max=2)[:, None].to(recollection.newest.dtype)
-        return self.summary(torch.cat([recollection.newest, age], dim=1))[:, None]
+        newest = recollection.newest
+        if self.outlines is not None:
+            newest = newest + self.outlines(thin(inputs.images[:, self.frames.view]), newest)
+        return self.summary(torch.cat([newest, age], dim=1))[:, None]
 
     def figures(
         self, sample: Sample, contribution: Contribution, outputs: Mapping[str, Tensor], progress: float

@@ -17,6 +17,8 @@ class HistorySettings(FrameSettings):
     """Weight of the loss that names the segment of each frame. It needs data with segment labels."""
     dropout: Fraction = 0.15
     """Share of samples trained without their history, so that the policy still learns to look."""
+    outlines: bool = True
+    """Also tell the actions the place and stretch of each colour's patch in the present picture."""
     samples_per_episode: Count = 4
     """Samples of a batch that come from one episode, and share the cost of encoding it."""
     width: Count = 96

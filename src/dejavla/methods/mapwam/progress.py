@@ -49,6 +49,9 @@ class Progress:
         )
         trail = np.concatenate([known, guessed]).astype(np.float32)
         predicted = float(trail[-1].clip(0, 1))
+        if predicted < self.estimate + self._pace * elapsed / 2:
+            # Over fewer steps than the gate's window, forecasts can settle just below its threshold.
+            trail = np.concatenate([trail, self._forecast[elapsed : self._settings.gate_window]])
         self.estimate = min(max(calibrate(predicted), 0.0), 1.0)
         self.correction = self.estimate - predicted
         self._step, self._forecast = step, self._forecast[:0]

@@ -55,7 +55,7 @@ class PlanRecall(Recall):
         self._now = -1
         self._frame = self._first_frame = torch.empty(0)  # [D]: the present, and the segment's beginning.
         self._done_at: int | None = None
-        self._timeouts = 0
+        self._timeouts = self._retries = 0
         self._has_new_pictures = self._has_new_task = False
 
     def see(self, moment: Moment) -> None:
@@ -107,10 +107,16 @@ class PlanRecall(Recall):
     def _advance(self) -> None:
         start = self._progress.start
         ended = self._progress.advance(self._now, self._calibrate)
-        if ended or self._now - start >= self._planning.segmenter.timeout:
-            self._timeouts += not ended
+        if not ended and self._now - start < self._planning.segmenter.timeout:
+            return
+        self._timeouts += not ended
+        if ended or self._retries == self._settings.retries:
             self._memory.file(self._brief.label, start, self._now, self._picture)
             self._plan()
+        else:  # Filed now, it would count as done. Its record will show the latest try alone.
+            self._retries += 1
+            self._memory.pending = dict([self._memory.pending.popitem()])
+            self._follow_plan()
 
     def _plan(self) -> None:
         self._has_new_pictures = True
@@ -121,10 +127,12 @@ class PlanRecall(Recall):
         plan = self._memory.next_plan(label, self._generator)
         keys = self._expert(label, plan) if self._settings.kv_cache else None
         self._brief = Brief(label, plan, self._frame.new_zeros(1), keys, words=self._memory.words)
-        self._first_frame = self._frame
-        self._progress = Progress(
-            self._settings, self._now, float(self._planning.segmenter.usual_steps[label])
-        )
+        self._retries = 0
+        self._follow_plan()
+
+    def _follow_plan(self) -> None:
+        usual_steps = float(self._planning.segmenter.usual_steps[self._brief.label])
+        self._first_frame, self._progress = self._frame, Progress(self._settings, self._now, usual_steps)
 
     def _calibrate(self, estimate: float) -> float:
         plan, alignment = self._brief.plan, self._planning.alignment

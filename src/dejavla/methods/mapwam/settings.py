@@ -36,6 +36,8 @@ class MaPWAMSettings(FrameSettings):
     """A segment ends when the predicted progress of its latest actions exceeds this."""
     gate_window: Count = 4
     """How many of the latest actions that takes in."""
+    retries: Annotated[int, Field(ge=0)] = 1
+    """How often a segment that runs out of time begins again, before it is filed as it is."""
     linger: Annotated[int, Field(ge=0)] = 16
     """Steps for which the last plan is still followed after done, or twice what the gate cuts off if more."""
     stride: Count = 4
