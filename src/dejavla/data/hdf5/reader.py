@@ -1,12 +1,11 @@
 """Opening one HDF5 file, or a folder of them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
@@ -15,10 +14,11 @@ from numpy.typing import NDArray
 from dejavla.data.arrays import Look, is_picture_array, look_of, numeric_width
 from dejavla.data.columns import MAX_WIDTH, Vector, listed, whole_columns
 from dejavla.data.dataset import Dataset, LostEpisodes, StoredEpisode, numbered
-from dejavla.data.hdf5.dialects import Dialect, demo_names, recognise
+from dejavla.data.hdf5.dialects import Dialect, recognise
 from dejavla.data.hdf5.files import Hdf5Clip, arrays_below, member, opened
+from dejavla.data.hdf5.places import Place, find_episodes, has_failed
 from dejavla.data.hdf5.texts import read_instruction, read_segments
-from dejavla.data.limits import MAX_FRAMES, require_sane, require_within
+from dejavla.data.limits import require_sane
 from dejavla.data.selection import Selection
 from dejavla.errors import UserError
 
@@ -30,22 +30,6 @@ COLOURS = (
     "The files do not say in which order their compressed pictures hold the colours. If inspect --html shows "
     "red and blue exchanged, add --swap-colours all."
 )
-_ONE_EPISODE = re.compile(r"episode_?(\d{1,18})")
-
-
-class _Place(NamedTuple):
-    path: Path
-    group: str = ""  # Empty if the file is one episode.
-    failed: bool = False  # Known only of files that hold many.
-
-    def within(self, file: h5py.File) -> h5py.Group:
-        name, *others = [self.group] if self.group else (demo_names(file) or {0: ""}).values()
-        if others:
-            raise UserError(f"{self.path} is named as one episode and holds several. Rename it.")
-        group = member(file, name) if name else file
-        if not isinstance(group, h5py.Group):
-            raise ValueError(f"{name} is no group")
-        return group
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +42,7 @@ class _Layout:
 
 
 def read_hdf5(paths: Sequence[Path], source: str, selection: Selection) -> Dataset:
-    places, problems = _find_episodes(paths, source)
+    places, problems = find_episodes(paths, source)
     indices = selection.pick_episodes(places, source)
     failed = [index for index in indices if places[index].failed]
     if 0 < len(failed) < len(indices) and not selection.only_episodes:
@@ -90,46 +74,7 @@ def read_hdf5(paths: Sequence[Path], source: str, selection: Selection) -> Datas
     )
 
 
-def _find_episodes(paths: Sequence[Path], source: str) -> tuple[dict[int, _Place], list[str]]:
-    found, problems = list[tuple[int | None, _Place]](), []
-    for path in paths:
-        # Its name is enough, so that a damaged one can be left out by its number.
-        if named := _ONE_EPISODE.fullmatch(path.stem):
-            found.append((int(named[1]), _Place(path)))
-            continue
-        with opened(path) as file:
-            demos = demo_names(file)
-            if demos is None:
-                found.append((None, _Place(path)))
-                continue
-            found += [
-                (n, _Place(path, group, _has_failed(member(file, group)))) for n, group in demos.items()
-            ]
-            problems += _wrong_total(file, list(demos.values()), path)
-    if not found:
-        raise UserError(f"{source} holds no episodes, such as data/demo_0. Record or restore some.")
-    by_number = {number: place for number, place in found if number is not None}
-    if len(by_number) == len(found):
-        return by_number, problems
-    problems += ["The files' own numbers do not tell episodes apart, so they are numbered in order, from 0."]
-    return dict(enumerate(place for _, place in found)), problems
-
-
-def _has_failed(demo: h5py.Group) -> bool:
-    return np.array_equal(demo.attrs.get("success"), False)
-
-
-def _wrong_total(file: h5py.File, groups: Sequence[str], path: Path) -> list[str]:
-    if not isinstance(declared := file["data"].attrs.get("total"), np.integer):
-        return []
-    require_within(MAX_FRAMES, int(declared), "its total of rows", path)
-    actions = (member(file, f"{group}/actions") for group in groups)
-    counted = sum(it.shape[0] for it in actions if isinstance(it, h5py.Dataset) and it.shape)
-    wrong = f"{path.name} gives its total as {declared} rows, and its episodes make it {counted}."
-    return [] if declared == counted else [wrong]
-
-
-def _require_alike(places: Mapping[int, _Place], source: str, selection: Selection) -> None:
+def _require_alike(places: Mapping[int, Place], source: str, selection: Selection) -> None:
     """Downloads put several versions of one recording in a folder: replayed, or with absolute actions."""
     files = defaultdict(list)
     for index, place in places.items():
@@ -157,7 +102,7 @@ def _require_alike(places: Mapping[int, _Place], source: str, selection: Selecti
             )
 
 
-def _layout_of(index: int, place: _Place, source: str, selection: Selection) -> tuple[_Layout, list[str]]:
+def _layout_of(index: int, place: Place, source: str, selection: Selection) -> tuple[_Layout, list[str]]:
     """What an episode holds, and which of its observations are not used."""
     try:
         with opened(place.path) as file:
@@ -189,7 +134,7 @@ def _layout_of(index: int, place: _Place, source: str, selection: Selection) -> 
     ), spare
 
 
-def _episode(index: int, place: _Place, layout: _Layout) -> StoredEpisode:
+def _episode(index: int, place: Place, layout: _Layout) -> StoredEpisode:
     dialect, path = layout.dialect, place.path
     columns = [*layout.state.columns, *layout.action.columns]
     with opened(path) as file:
@@ -208,7 +153,7 @@ def _episode(index: int, place: _Place, layout: _Layout) -> StoredEpisode:
         def numbers(name: str) -> NDArray[Any]:
             return arrays[name][:rows].reshape(rows, -1)
 
-        if _has_failed(group):
+        if has_failed(group):
             oddities.append(FAILED)
         prefix = f"{group.name}/".lstrip("/")
         return StoredEpisode(
