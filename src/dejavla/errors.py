@@ -17,12 +17,20 @@ def visible(text: str) -> str:
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[Path]:
     """Turn what goes wrong while a saved file is read into a UserError that names it."""
+    damage: tuple[type[Exception], ...] = (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        *faults,
+    )
     try:
         yield path
     except UserError:
         raise
     except FileNotFoundError:
         raise UserError(f"{path} is missing. Copy the whole folder, or train it again.") from None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, *faults) as error:
+    except damage as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UserError(f"{path} is damaged ({cause}). Restore it from a copy.") from None

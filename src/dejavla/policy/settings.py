@@ -49,11 +49,9 @@ class _Core(Settings):
     @classmethod
     def _defaults(cls, backbone: type[Backbone], values: Mapping[str, Any]) -> dict[str, Any]:
         methods = [METHODS.get(name.strip()) for name in str(values.get("method")).split(",")]
+        layers = [*(method.defaults for method in methods if method), backbone.defaults]
         defaults = {
-            name: value
-            for part in (*filter(None, methods), backbone)
-            for name, value in part.defaults.items()
-            if name in cls.model_fields
+            name: value for layer in layers for name, value in layer.items() if name in cls.model_fields
         }
         if "execute" in defaults and isinstance(values.get("chunk"), int):
             defaults["execute"] = max(min(defaults["execute"], values["chunk"]), 1)

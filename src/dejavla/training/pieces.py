@@ -7,6 +7,7 @@ and both are caught here: random draws, and the counts that masked means divide 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -94,8 +95,8 @@ class _InBatch(TorchFunctionMode):
             shape = args[0] if isinstance(args[0], Sequence) else args
             return self._draw(shape, lambda shape: func(shape, **kwargs))
         if func is torch.randint and "size" not in kwargs:
-            *bounds, size = args
-            return self._draw(size, lambda shape: func(*[*bounds, shape], **kwargs))
+            draw = partial(func, *args[:-1], **kwargs)
+            return self._draw(args[-1], draw)
         return func(*args, **kwargs)
 
     def _masked_mean(self, values: Tensor, valid: Tensor) -> Tensor:
