@@ -46,3 +46,26 @@ def test_instructions_with_the_same_words_and_pairs_are_told_apart():
     known = ("from the left tray to the right tray", "from the right tray to the left tray")
     assert bag(known[0], known) != bag(known[1], known)
     assert bag(known[0].upper(), known) == bag(known[0], known)
+
+
+@pytest.mark.parametrize(
+    "known",
+    [
+        ("move +x", "move -x", "move x", "move +y"),
+        ("jog x+", "jog x-"),
+        ("turn by 90", "turn by -90", "turn by -.9"),
+        ("stop if a < b", "stop if a > b"),
+        ("\u2191", "\u2193", "take \U0001f34e", "take \U0001f34c"),
+        ("\u0915\u093e\u0932", "\u0915\u0940\u0932"),  # Hindi words that differ in a vowel.
+    ],
+)
+def test_signs_symbols_and_marks_tell_instructions_apart(known):
+    assert len({tuple(bag(instruction, known)) for instruction in known}) == len(known)
+    assert [nearest_instruction(f"please {text}", known) for text in known] == list(range(len(known)))
+
+
+@pytest.mark.parametrize(
+    ("typed", "known"), [("pick-up", "pick up"), ("o\u0308ffne", "\u00f6ffne"), ("go \u2212x", "go -x")]
+)
+def test_ways_of_typing_the_same_words_are_alike(typed, known):
+    assert bag(typed, (known, "go +x")) == bag(known, (known, "go +x"))

@@ -1,6 +1,8 @@
 """Instructions as sets of words, for models that have not been taught a language."""
 
+import heapq
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -13,12 +15,20 @@ from dejavla.console import say
 from dejavla.errors import UserError
 
 _LARGEST_VOCABULARY = 8192
+_SIGN = re.compile(r"(?<!\w)-(?=[\w.])|(?<=\w)-(?!\w)")  # As in "-x" and "x-", but not in "pick-up".
+
+
+def _spaced(character: str) -> str:
+    """Marks, such as the vowels of Hindi, belong to their word. A symbol is a word of its own."""
+    kind = unicodedata.category(character)
+    return character if kind[0] in "LMN" else f" {character} " if kind in ("Sm", "So") else " "
 
 
 @lru_cache(maxsize=65_536)
 def terms(instruction: str) -> list[str]:
     """Its words and its pairs of neighbours, which tell 'red on blue' from 'blue on red'."""
-    words = re.findall(r"[^\W_]+", instruction.casefold())
+    text = _SIGN.sub("\N{MINUS SIGN}", unicodedata.normalize("NFKC", instruction).casefold())
+    words = "".join(map(_spaced, text)).split()
     return words + [f"{first} {second}" for first, second in pairwise(words)]
 
 
@@ -28,12 +38,14 @@ def _placed_words(instruction: str) -> list[str]:
 
 
 def nearest_instruction(instruction: str, known: Sequence[str]) -> int:
-    """The position of the known instruction that shares the largest part of its terms."""
-    if instruction in known:
-        return known.index(instruction)
+    return known.index(instruction) if instruction in known else most_alike(instruction, known, 1)[0]
+
+
+def most_alike(instruction: str, known: Sequence[str], count: int) -> list[int]:
+    """The positions of the known instructions that share the largest part of its terms."""
     asked = set(terms(instruction))
     overlaps = [len(asked & other) / max(1, len(asked | other)) for other in map(set, map(terms, known))]
-    return overlaps.index(max(overlaps))
+    return heapq.nlargest(count, range(len(known)), key=overlaps.__getitem__)
 
 
 class Vocabulary:

@@ -19,7 +19,7 @@ class Phrases(nn.Module):
         listed = [*sentences, ""]
         self.vocabulary = vocabulary = Vocabulary(listed, placed=True)
         terms = vocabulary.encode(listed)
-        # Words cannot tell "turn +90" from "turn -90", nor sentences whose words the vocabulary had no room
+        # Words cannot tell "slot A" from "slot a", nor sentences whose words the vocabulary had no room
         # for. Each of those gets a term of its own, in the padding that ends every row.
         owners: dict[frozenset[int], str] = {frozenset({0}): ""}
         own: dict[str, int] = {}
