@@ -48,7 +48,7 @@ def test_a_video_model_sees_a_picture_as_a_still_clip_at_its_own_size():
     assert encoder(PICTURES).shape == expected.shape
 
 
-def test_the_default_text_encoder_gives_the_likeness_that_its_authors_publish():
+def test_a_text_encoder_gives_the_likeness_that_its_authors_publish():
     """The example in the documentation of Sentence Transformers."""
     encoder = TextEncoder("sentence-transformers/all-MiniLM-L6-v2", "")
     sentences = ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."]
@@ -70,6 +70,21 @@ def test_every_input_reaches_the_actions_and_cached_features_stand_in_for_the_en
     assert model.backbone.nearest_instruction("push the boxes", TASKS) == 1
 
 
+def test_the_nearest_instruction_is_the_one_that_the_policy_hears_most_alike():
+    backbone, asked = make_rig(method="flow", backbone="small").model.backbone, "push the boxes"
+    unheard = torch.nn.functional.normalize(backbone.tokenize([TASKS[0]]) - backbone.tokenize([asked]))
+    weight = backbone.words.project.weight.data
+    weight -= weight @ unheard.T @ unheard
+    assert backbone.nearest_instruction(asked, TASKS) == 0
+
+
+def test_a_new_instruction_does_not_wait_for_thousands_of_known_ones_to_be_encoded():
+    backbone = make_rig(method="flow", backbone="small").model.backbone
+    known = [f"take part {number}" for number in range(2000)] + [TASKS[1]]
+    assert known[backbone.nearest_instruction(TASKS[1].upper(), known)] == TASKS[1]
+    assert backbone.language.encode.cache_info().misses < 200
+
+
 def test_a_run_holds_its_encoders_unchanged_and_needs_nothing_else(tmp_path):
     sources = {"picture_encoder": "dinov2", "text_encoder": "bert"}
     copies = {
@@ -86,6 +101,11 @@ def test_a_run_holds_its_encoders_unchanged_and_needs_nothing_else(tmp_path):
     assert np.isfinite(act(policy, arm_recording(0, instruction="in quite other words"))).all()
     with pytest.raises(UserError, match="at most 256"):
         policy.start("a " * 300)
+    for name, source in copies.items():
+        with pytest.raises(UserError, match=f"trained on {source}. Leave --small.{name.replace('_', '-')}"):
+            dejavla.train(
+                tmp_path / "data", tmp_path / "next", start_from=tmp_path / "moved", small={name: "x"}
+            )
     shutil.rmtree(tmp_path / "moved" / "backbone" / "text")
     with pytest.raises(UserError, match="whole folder"):
         dejavla.load(tmp_path / "moved")

@@ -90,6 +90,9 @@ class Backbone(nn.Module, ABC):
     pretrained: ClassVar[bool] = False
     default_origin: ClassVar[str | None] = None  # What a training starts from, unless it is told otherwise.
     normalisation: ClassVar[str | None] = None  # LeRobot's name of the scaling that its weights are used to.
+    saved_parts: ClassVar[
+        tuple[str, ...]
+    ] = ()  # Its settings that name a model, of which a run holds a copy.
     action_parts: ClassVar[tuple[str, ...]]  # The attributes whose weights turn noisy actions into estimates.
     action_width: int  # Of its noise: A, or more if it pads the actions.
     word_head: nn.Module | None  # The context's residual stream [..., W] to logits, if it has a vocabulary.

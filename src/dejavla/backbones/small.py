@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from dejavla.backbones.base import Inputs, Layout
 from dejavla.backbones.tiny import Tiny, TinySettings
+from dejavla.backbones.words import most_alike
 from dejavla.nn.layers import zero_linear
 from dejavla.nn.pretrained import PictureEncoder, TextEncoder
 from dejavla.nn.trunk import Block
@@ -21,12 +22,13 @@ from dejavla.settings import Count, Weight
 
 _PATCH_WIDTH = 32
 _SURVEYED_INSTRUCTIONS = 256
+_COMPARED_INSTRUCTIONS = 128  # With a new one, whose episode waits while they are encoded.
 
 
 class SmallSettings(TinySettings):
     picture_encoder: str = "facebook/dinov2-small"
     """Hub id or folder of the frozen picture encoder."""
-    text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    text_encoder: str = "sentence-transformers/all-mpnet-base-v2"
     """Hub id or folder of the frozen sentence encoder."""
     patches: Count = 3
     """Each of a picture's tokens takes in this many of the encoder's patches a side."""
@@ -43,7 +45,7 @@ class _Meaning(nn.Module):
         super().__init__()
         self.noise = noise
         self.register_buffer("centre", centre)
-        # Starting from zero, it stays deaf to the ways in which new wordings differ and known ones do not.
+        # Starting from zero, it hears little of the ways in which new wordings differ and known ones do not.
         self.project = zero_linear(len(centre), width)
 
     def forward(self, vectors: Tensor) -> Tensor:
@@ -54,6 +56,7 @@ class _Meaning(nn.Module):
 
 class Small(Tiny):
     settings_type = SmallSettings
+    saved_parts = ("picture_encoder", "text_encoder")
 
     def __init__(self, settings: SmallSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
@@ -105,9 +108,12 @@ class Small(Tiny):
         return torch.from_numpy(np.stack([self.language.encode(text) for text in instructions]))
 
     def nearest_instruction(self, instruction: str, known: Sequence[str]) -> int:
+        """As the policy hears them. To the encoder alone, a sentence is often nearest to its opposite."""
         if instruction in known:
             return known.index(instruction)
-        return int((self.tokenize(known).numpy() @ self.language.encode(instruction)).argmax())
+        places = most_alike(instruction, known, _COMPARED_INSTRUCTIONS)
+        apart = self.tokenize([known[place] for place in places]) - self.tokenize([instruction])
+        return places[int((apart @ self.words.project.weight.detach().cpu().T).norm(dim=1).argmin())]
 
     def context(self, inputs: Inputs) -> Block:
         """The encoder's patches are added to the convolutions' tokens, so the trunk costs no more."""

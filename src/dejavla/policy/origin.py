@@ -62,6 +62,13 @@ class Origin:
         own = self._settings
         if given.get("backbone", own["backbone"]) != own["backbone"]:
             raise UserError(f"{self.source} has the backbone {own['backbone']}. Leave --backbone out.")
+        name = own["backbone"]
+        for part in BACKBONES[name].saved_parts:
+            if dict(given.get(name, {})).get(part, own[name][part]) != own[name][part]:
+                flag = f"--{name}.{part.replace('_', '-')}"
+                raise UserError(
+                    f"{self.source} was trained on {own[name][part]}. Leave {flag} or --from out."
+                )
         used = {own["backbone"], *map(str.strip, str(given.get("method", own.get("method", ""))).split(","))}
         merged = {name: value for name, value in own.items() if name in used or name not in GROUPS}
         if "execute" in merged and isinstance(given.get("chunk"), int):
