@@ -8,6 +8,7 @@ import pytest
 import torch
 from launching import launch
 from safetensors.torch import load_file
+from shrunken import PRETRAINED
 from small import act, interrupted, labelled_episodes, metrics_of, settings_with, write_arm_dataset
 
 import dejavla
@@ -69,6 +70,13 @@ def test_every_method_trains_and_acts_as_on_the_cpu(data, tmp_path, method, dtyp
     run = train(data, tmp_path, method=method, dtype=dtype)
     assert (run / "report.html").exists()
     assert_acts_alike_on_the_cpu(run)
+
+
+@pytest.mark.parametrize("method", [BASELINE, "unimpa", "xr1"])
+@pytest.mark.parametrize("backbone", PRETRAINED)
+def test_a_pretrained_backbone_acts_through_graphs_as_on_the_cpu(data, tmp_path, capsys, backbone, method):
+    assert_acts_alike_on_the_cpu(train(data, tmp_path, method=method, backbone=backbone))
+    assert "CUDA graph failed" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", LAUNCHED)

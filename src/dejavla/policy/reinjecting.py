@@ -50,7 +50,7 @@ class Reinjector:
             head = calibration.heads[settings.lens]
             self._lens = BinLens(head.weight.to(model.device), head.bias.to(model.device))
         self.sample: Callable[[Inputs, Tensor, Draw, Guide | None], tuple[Tensor, Trace]] = (
-            Replayed(self._sample) if isinstance(model.sample, Replayed) else self._sample
+            Replayed(self._sample, model.device) if isinstance(model.sample, Replayed) else self._sample
         )
 
     @classmethod
