@@ -208,3 +208,13 @@ def test_a_model_too_shallow_for_it_trains_without_a_calibration_and_refuses_it(
     assert not list(tmp_path.iterdir())
     with pytest.raises(UserError, match="too few layers"):
         Reinjector(rig.model, UAORSettings(), None)
+
+
+def test_a_timed_run_calibrates_in_proportion_and_never_replaces_a_calibration(tmp_path):
+    rig = make_rig(method="flow")
+    folder = rig.save(tmp_path / "run")
+    calibrate_briefly(rig.model, folder, rig.corpus, None, minutes=1e-9)
+    assert Calibration.find(folder).findings["observations"] < len(rig.corpus)
+    calibrate_on(rig.model, folder, rig.corpus, None)
+    calibrate_briefly(rig.model, folder, rig.corpus, None, minutes=1e-9)
+    assert Calibration.find(folder).findings["observations"] == len(rig.corpus)

@@ -24,6 +24,7 @@ from dejavla.nn.trunk import Block
 from dejavla.policy.calibration import Calibration
 from dejavla.policy.model import Model
 from dejavla.policy.reinjecting import Reinjector, deepest_reading, roles_in, vocabulary_lens
+from dejavla.policy.run import CALIBRATION_FILE
 from dejavla.training.features import with_features
 from dejavla.training.samples import Sampler
 from dejavla.uaor.lenses import BinLens, Lens, action_bins, fit_bin_lens, marginal_lens
@@ -35,7 +36,7 @@ from dejavla.uaor.trigger import thresholds_for
 OBSERVATIONS = 512
 _FITTED_ROWS = 4096
 _TIMELINE_STEPS = 48
-_BRIEF_SECONDS = 30
+_BRIEF_SECONDS, _BRIEF_SHARE = 30, 0.025  # For each pass; the share is of a timed run.
 _FEWEST = 16  # Observations in a pass that is short of time.
 _STORED_OBSERVATIONS = 4
 _PIXELS_AT_ONCE = 1 << 19
@@ -81,10 +82,16 @@ class _Recorder:
         self.rows.append(hidden.take_along_dim(self._read[..., None], dim=1).float())
 
 
-def calibrate_briefly(model: Model, folder: Path, trained: Corpus, held_out: Corpus | None) -> None:
-    """At the end of every training, so that the run's folder is all that UAOR needs."""
-    if deepest_reading(model) >= 0:
-        calibrate_on(model, folder, trained, held_out, seconds=_BRIEF_SECONDS)
+def calibrate_briefly(
+    model: Model, folder: Path, trained: Corpus, held_out: Corpus | None, minutes: float | None = None
+) -> None:
+    """At the end of every training, so that the run's folder is all that UAOR needs.
+
+    A finished run that is resumed keeps the calibration that it has, which may be the user's own.
+    """
+    if deepest_reading(model) >= 0 and not (folder / CALIBRATION_FILE).exists():
+        seconds = min(_BRIEF_SECONDS, _BRIEF_SHARE * 60 * (minutes or math.inf))
+        calibrate_on(model, folder, trained, held_out, seconds=seconds)
 
 
 @torch.no_grad()

@@ -199,7 +199,7 @@ def _present(run: Run, trained: Corpus, held_out: Corpus | None, device: torch.d
     origin = "Held-out data." if held_out else "Training data: nothing was held out."
     save_exhibits(run, [replace(exhibit, caption=f"{exhibit.caption} {origin}") for exhibit in exhibits])
     if policy:
-        calibrate_briefly(model, run.path, trained, held_out)
+        calibrate_briefly(model, run.path, trained, held_out, run.config.training.get("minutes"))
     if policy and held_out and model.backbone.pretrained and device.type == "cpu":
         say("Scoring the held-out episodes could take hours on a CPU. `dejavla eval --data` does it.")
     elif policy and held_out:
