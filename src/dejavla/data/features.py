@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dejavla.console import progress_bar
+from dejavla.console import progress_bar, say
 from dejavla.data.cache import mapped_clips
 from dejavla.data.packs import Pack, cache_folder, make_room, reporting_disk_faults, write_clip
 from dejavla.schema import Picture
@@ -25,6 +25,7 @@ Bytes = NDArray[np.uint8]
 _SWEEPS = (0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15)  # The first step of each.
 _VALUES_AT_ONCE = 3 << 20  # Of the pictures in a batch.
 _PATIENCE = 0.1  # The share of the time after which the pace is trusted: the first batches are slow.
+_TIMED_SECONDS, _LONG_SECONDS = 20, 600  # After the first, work that will outlast the second is announced.
 
 
 class _OutOfTime(Exception):
@@ -62,6 +63,7 @@ def cache_features(
             ]
             # A disk that could not hold the rest would leave the run with a part of its data.
             rest = (int(starts[-1]) - len(records)) * job.width
+            job.left = min(int(starts[-1]), max(enough, sum(map(len, clips)))) - len(records)
             try:
                 records |= job.sweep([rows for rows in clips if len(rows)], rest, number < sweeps_at_least)
             except _OutOfTime:
@@ -83,6 +85,7 @@ class _Job:
         self._frames, self._encode = frames, encode
         self._seconds, self._began = seconds, time.monotonic()
         self._encoded, self._encoding_took = 0, 0.0
+        self.left = 0.0  # Rows that are still wanted.
         # An encoder is known by what it makes of fixed noise, which covers its weights and its precision.
         noise = np.random.default_rng(0).integers(
             256, size=frames(np.zeros(1, np.int64)).shape, dtype=np.uint8
@@ -129,5 +132,13 @@ class _Job:
             batch, rows = np.split(rows, [min(self._encoded + 1, self._largest_batch)])
             features = self._encode(self._frames(batch))
             yield np.pad(features, ((0, 0), (0, 3 * self._side**2 - self.width)))
-            self._encoded += len(batch)
-            self._encoding_took += time.monotonic() - began
+            self._count(len(batch), time.monotonic() - began)
+
+    def _count(self, rows: int, seconds: float) -> None:
+        is_timed = self._encoding_took <= _TIMED_SECONDS < self._encoding_took + seconds
+        self._encoded += rows
+        self._encoding_took += seconds
+        self.left -= rows
+        rest = self.left * self._encoding_took / self._encoded
+        if is_timed and rest > _LONG_SECONDS and self._seconds == math.inf:
+            say(f"Encoding the pictures takes roughly {rest / 60:,.0f} more minutes. Later runs reuse them.")

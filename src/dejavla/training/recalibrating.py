@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,4 +79,9 @@ def _corpus(policy: Policy, episodes: Sequence[Episode]) -> Corpus:
     if not layout.instructions:  # A checkpoint records none.
         layout = replace(layout, instructions=tuple(dict.fromkeys(each.instruction for each in episodes)))
     chosen = {episode.fingerprint for episode in episodes}
-    return make_corpus(Mixture(addresses=(), robots=robots), chosen, layout, policy.scaling, trim_idle=False)
+    corpus = make_corpus(
+        Mixture(addresses=(), robots=robots), chosen, layout, policy.scaling, trim_idle=False
+    )
+    # Only training's targets come from this cache, and their encoder may take seconds for each picture.
+    corpus.feature_cache = partial(corpus.feature_cache, enough=1)  # type: ignore[call-arg]
+    return corpus

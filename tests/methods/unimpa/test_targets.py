@@ -60,12 +60,35 @@ def test_a_run_trains_on_them_and_then_acts_without_the_encoder(tmp_path):
     assert np.isfinite(act(dejavla.load(run, "cpu"), arm_episodes()[0])).all()
 
 
-def test_pretrained_backbones_ask_for_v_jepa_2_by_default():
+def test_pretrained_backbones_ask_for_v_jepa_2_by_default(capsys):
     with mock.patch.object(PictureEncoder, "pretrained", side_effect=UserError("asked")) as fetch:
         make_rig(unimpa={"target_encoder": None})
         with pytest.raises(UserError, match="asked"):
             make_rig(backbone="smolvla", unimpa={"target_encoder": None})
     assert [call.args[0] for call in fetch.call_args_list] == ["facebook/vjepa2-vitg-fpc64-256"]
+    assert "4 GB" in capsys.readouterr().err
+
+
+def test_encoding_that_will_take_long_is_announced_once(capsys):
+    corpus, now = corpus_of(arm_episodes()), [0]
+
+    def encode(pictures):
+        now[0] += 60 * len(pictures)
+        return pictures.reshape(len(pictures), -1)[:, :5]
+
+    with mock.patch("dejavla.data.features.time", monotonic=lambda: now[0]):
+        cache_features(corpus.lengths.tolist(), corpus.frames, encode)
+    assert capsys.readouterr().err.count(f"roughly {len(corpus) - 1} more minutes") == 1
+
+
+def test_calibrating_uaor_encodes_only_a_few_of_them(tmp_path):
+    settings = {"unimpa": {"target_encoder": shrunken_encoder("vjepa2")}}
+    run, counts = train_small(write_arm_dataset(tmp_path / "data"), tmp_path / "run", **settings), []
+    other = write_arm_dataset(tmp_path / "other", arm_episodes())
+    forward = PictureEncoder.forward
+    with mock.patch.object(PictureEncoder, "forward", lambda *a: counts.append(len(a[1])) or forward(*a)):
+        dejavla.calibrate(run, other, observations=4, device="cpu")
+    assert 0 < sum(counts) < sum(map(len, arm_episodes())) / 2
 
 
 def test_an_encoder_too_slow_for_the_minutes_is_refused():

@@ -26,14 +26,14 @@ from dejavla.methods.unimpa.pretraining import (
 )
 from dejavla.methods.unimpa.prior import ActionRecall, Experience, Proposer
 from dejavla.methods.unimpa.settings import UniMPASettings
-from dejavla.methods.unimpa.targets import PretrainedTargets
+from dejavla.methods.unimpa.targets import V_JEPA_2, PretrainedTargets
 from dejavla.methods.unimpa.world import WORLD, WorldExpert
 from dejavla.nn.images import FrameAutoencoder, FrameDecoder, shrink
 from dejavla.nn.layers import masked_mean
 from dejavla.schema import Exhibit
 
 _SURVEYED_FRAMES = 512
-_OWN, _V_JEPA_2 = "own", "facebook/vjepa2-vitg-fpc64-256"
+_OWN = "own"
 
 
 class UniMPA(Method):
@@ -44,7 +44,7 @@ class UniMPA(Method):
         super().__init__(settings, layout, backbone)
         self.settings = settings
         self.has_state = settings.has_action_bank
-        source = settings.target_encoder or (_V_JEPA_2 if backbone.pretrained else _OWN)
+        source = settings.target_encoder or (V_JEPA_2 if backbone.pretrained else _OWN)
         sizes = len(layout.robot.cameras), settings.feature_channels
         self.frames = (
             FrameAutoencoder(*sizes, settings.pixel_size)

@@ -16,6 +16,7 @@ from dejavla.nn.pretrained import PictureEncoder
 
 _WIDEST = 4096  # Its width is not known without it, so the projection has room for any.
 _SURVEYED_ROWS = 512
+V_JEPA_2 = "facebook/vjepa2-vitg-fpc64-256"
 _REMEDY = "Give --unimpa.target-encoder another hub id or a folder, or `own` to train one within the run."
 
 
@@ -37,6 +38,11 @@ class PretrainedTargets(nn.Module):
     def fetch(self) -> None:
         """Load the encoder for the next `fill`."""
         if not self._fetched:
+            if self.source == V_JEPA_2 and not self.axes.any():
+                say(
+                    f"UniMPA's targets come from {V_JEPA_2}, which needs a download of 4 GB and is very slow "
+                    "without a GPU. `--unimpa.target-encoder own` needs neither."
+                )
             self._fetched.append(PictureEncoder.pretrained(self.source, _REMEDY))
         if self._fetched[0].width > _WIDEST:
             raise UserError(f"{self.source} is wider than {_WIDEST}. {_REMEDY}")
