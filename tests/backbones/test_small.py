@@ -111,6 +111,13 @@ def test_a_run_holds_its_encoders_unchanged_and_needs_nothing_else(tmp_path):
         dejavla.load(tmp_path / "moved")
 
 
+def test_overwriting_a_run_removes_its_text_encoder(tmp_path):
+    data, run = write_arm_dataset(tmp_path / "data"), tmp_path / "run"
+    for backbone in ("small", "tiny"):
+        train_small(data, run, method="flow", backbone=backbone, steps=1, overwrite=True)
+        assert any(run.glob("backbone/**/*.safetensors")) == (backbone == "small")
+
+
 def test_an_encoder_that_is_absent_incomplete_or_of_the_wrong_kind_is_named(tmp_path):
     cut = Path(shutil.copytree(shrunken_encoder("dinov2"), tmp_path / "cut"))
     weights = load_file(cut / "model.safetensors")

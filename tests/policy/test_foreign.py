@@ -187,3 +187,12 @@ def test_a_checkpoint_is_scored_on_data_and_left_as_it_was(tmp_path):
     )
     assert 0 < score["mse"] < 100
     assert contents(folder) == before
+
+
+def test_a_hub_id_beside_a_folder_of_its_owners_name_needs_a_revision(tmp_path, monkeypatch):
+    (tmp_path / "lerobot").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: shrunken_checkpoint("smolvla"))
+    with pytest.raises(UserError, match=r"does not exist.*lerobot/cups@main"):
+        dejavla.load("lerobot/cups", "cpu")
+    assert dejavla.load("lerobot/cups@main", "cpu").config.policy.backbone == "smolvla"

@@ -137,3 +137,12 @@ def test_a_config_that_this_release_cannot_read_is_refused(run, change, message)
 def test_an_unusable_device_or_dtype_is_named(run, given):
     with pytest.raises(UserError, match=next(iter(given.values()))):
         dejavla.load(run, **given)
+
+
+def test_a_policy_too_large_for_its_device_names_what_would_help(run, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("dejavla.policy.model.Model.to", full)
+    with pytest.raises(UserError, match=r"does not fit.*bfloat16"):
+        dejavla.load(run, "cpu")

@@ -184,7 +184,15 @@ def load(
     model, scaling = restore(saved, precision), saved.scaling()
     for method in model.methods:
         method.check(scaling)
-    model.to(hardware).eval().requires_grad_(False)
+    try:
+        model.to(hardware).eval().requires_grad_(False)
+    except torch.OutOfMemoryError:
+        lighter = (
+            "Give dtype='bfloat16' (--dtype, in `serve`), or free" if precision == torch.float32 else "Free"
+        )
+        raise UserError(
+            f"{run} does not fit in the memory of {hardware}. {lighter} some of it, or use another --device."
+        ) from None
     speed_up(model, compile=compile)
     reinjector = None if switches is None else Reinjector.of_folder(saved.path, model, switches)
     return Policy(saved.config, model, scaling, precision, uaor=reinjector).for_robot(robot)

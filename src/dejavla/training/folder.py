@@ -73,7 +73,7 @@ def clear(run: Run) -> None:
         if is_evaluation(record):
             for file in (record, *run.evaluations.glob(f"{record.stem}.*.mp4")):
                 file.unlink()
-    for file in run.backbone_files.rglob("*.json"):
+    for file in (*run.backbone_files.rglob("*.json"), *run.backbone_files.glob("*/model.safetensors")):
         file.unlink()
     for emptied in (run.evaluations, run.backbone_files):
         with suppress(OSError):

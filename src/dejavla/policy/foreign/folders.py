@@ -25,8 +25,12 @@ def fetch(source: str | Path, patterns: Sequence[str]) -> Path:
     """The folder itself, or these files of the hub's model `owner/name` or `owner/name@revision`."""
     folder = Path(source).expanduser()
     named = _HUB_ID.fullmatch(folder.as_posix())
-    if folder.exists() or named is None or str(source).startswith(".") or folder.parent.is_dir():
+    if folder.exists() or named is None or str(source).startswith("."):
         return folder
+    if folder.parent.is_dir() and not named["revision"]:  # A misspelt run must not fetch a stranger's model.
+        raise UserError(
+            f"{source} does not exist. Check the spelling or, for the hub's model, give {source}@main."
+        )
     import huggingface_hub  # Slow to import, and most runs are local.
 
     try:
