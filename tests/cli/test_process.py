@@ -19,7 +19,7 @@ def inspect_with(body, **streams):
     """Runs `dejavla inspect --json` with `body` in the place of the work."""
     script = [
         "import ctypes, dejavla, dejavla.cli, signal, subprocess, sys",
-        f"def inspect(data): {body}; return {{'episodes': 1}}",
+        f"def inspect(data, **_): {body}; return {{'episodes': 1}}",
         "dejavla.inspect = inspect",
         "dejavla.cli.main()",
     ]

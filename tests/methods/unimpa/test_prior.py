@@ -21,7 +21,7 @@ def test_the_oracle_velocity_takes_the_sampler_to_the_actions_for_any_shift(scal
     source = noise + scale * prior_of(rig, sample)[:, None]
     velocity = source - sample.chunk[:, None]
     # A constant velocity ends at the actions only if the sampler starts from the shifted source.
-    rig.model.denoise = lambda _, noisy, time: noisy - time[..., None, None] * velocity
+    rig.model.denoise = lambda _, noisy, time, timing: noisy - time[..., None, None] * velocity
     assert_close(rig.model.sample(sample.inputs, noise), sample.chunk[:, None].expand_as(noise))
 
 
@@ -30,7 +30,7 @@ def test_the_source_has_the_scaled_prior_as_its_mean_and_unit_variance_in_traini
     sample, sources = rig.sample([5]), []
     expected = 4 * prior_of(rig, sample)[0]
 
-    def denoise(_, noisy, time):
+    def denoise(_, noisy, time, timing=None):
         sources.append(noisy[0])
         return noisy
 
