@@ -42,7 +42,7 @@ SETTINGS = {
     | {"frames_share": 0.25, "banks_share": 0.25},
 }
 FINISHED = {"config.json", "statistics.json", "model.safetensors", "metrics.jsonl", "exhibits.json"}
-FINISHED |= {"report.html", "evaluations", "held-out.json", ".lock"}
+FINISHED |= {"report.html", "evaluations", "held-out.json", ".lock", "uaor.safetensors"}
 
 
 def write_noise(folder: Path) -> None:

@@ -74,7 +74,10 @@ def cut_stories(
         finished - dropped,
     )
     records = Records(
-        *map(torch.from_numpy, (seen, labels, corpus.tasks[episodes], keyframes, np.empty(0), veiled))
+        *map(
+            torch.from_numpy,
+            (seen, labels, corpus.tasks[episodes], keyframes, np.empty(0, np.float32), veiled),
+        )
     )
     return Stories(records, *map(torch.from_numpy, rest))
 
