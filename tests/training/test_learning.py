@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from safetensors import safe_open
+from safetensors.torch import load_file
 from small import metrics_of, settings_with, train_small
 from synthetic import DOT_INSTRUCTION, dot_picture, write_dot_dataset
 
@@ -54,8 +55,8 @@ def test_the_held_out_score_shows_that_it_uses_the_pictures(unimpa):
 
 def test_a_run_holds_only_json_tensors_and_its_page(unimpa):
     files = {path for path in unimpa.rglob("*") if path.is_file() and path.stat().st_size}
-    for path in files - {unimpa / "report.html", unimpa / "metrics.jsonl", unimpa / "model.safetensors"}:
-        assert json.loads(path.read_bytes())
+    for path in files - {unimpa / "report.html", unimpa / "metrics.jsonl"}:
+        assert load_file(path) if path.suffix == ".safetensors" else json.loads(path.read_bytes())
     with safe_open(unimpa / "model.safetensors", "pt") as saved:
         assert len(saved.get_tensor("unimpa.banks.action_keys")) == 108 * 16
     assert "Predicted and true futures" in (unimpa / "report.html").read_text()
