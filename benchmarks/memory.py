@@ -32,7 +32,8 @@ def trial(work: Path, quick: bool, arm: str, minutes: float) -> dict:
         subprocess.run([*COMMAND, "collect", suite, "--out", data, "--episodes", "50"], check=True)
     run = work / f"run-{data.name}-{arm}-{minutes:g}"
     training = train(data, run, *ARMS[arm], "--minutes", f"{minutes:g}", "--holdout", "0")
-    score = evaluate(run, "--env", suite, "--episodes", "50", *(() if quick or arm == "flow" else ("--execute", "2")))
+    closely = () if quick or arm == "flow" else ("--execute", "2")
+    score = evaluate(run, "--env", suite, "--episodes", "50", *closely)
     return {
         "training": training | {"threads": os.environ.get("OMP_NUM_THREADS", "all")},
         "score": score,
