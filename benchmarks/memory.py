@@ -17,11 +17,11 @@ from trials import COMMAND, evaluate, record, train
 from dejavla.sim.memory import QUICK_SET, TASKS
 
 ARMS = {
-    "mapwam": ("--method", "mapwam"),
-    "history": ("--method", "history"),
+    "mapwam": ("--method", "mapwam", "--execute", "4"),
+    "history": ("--method", "history", "--execute", "4"),
     "flow": ("--method", "flow"),
-    "discovered": ("--method", "mapwam", "--mapwam.segments", "discovered"),
-    "combined": ("--method", "unimpa,xr1,mapwam"),
+    "discovered": ("--method", "mapwam", "--execute", "4", "--mapwam.segments", "discovered"),
+    "combined": ("--method", "unimpa,xr1,mapwam", "--execute", "4"),
 }
 
 

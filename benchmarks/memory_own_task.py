@@ -3,7 +3,7 @@
     python benchmarks/memory_own_task.py [--methods NAME ...]
 
 One of three lamps flashes while a pointer travels to a dock, where it waits for a varying time until a door
-opens. It must then go to the lamp that flashed. No rule for discovering segments was tuned on this task.
+opens. It must then go to the lamp that flashed.
 """
 
 from functools import partial

@@ -38,7 +38,7 @@ class Drawn(NamedTuple):
 class History(Method):
     settings_type = HistorySettings
     name = "history"
-    defaults: ClassVar[Mapping[str, Any]] = {"execute": 4, "flow_steps": 3}
+    defaults: ClassVar[Mapping[str, Any]] = {"flow_steps": 3}
     has_state = True
 
     def __init__(self, settings: HistorySettings, layout: Layout, backbone: Backbone) -> None:

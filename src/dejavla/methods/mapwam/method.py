@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 class MaPWAM(Method):
     settings_type = MaPWAMSettings
     name = "mapwam"
-    defaults: ClassVar[Mapping[str, Any]] = {"execute": 4, "flow_steps": 3}
+    defaults: ClassVar[Mapping[str, Any]] = {"flow_steps": 3}
     has_state = True
     needs_all_episodes = True
     channel_width = 1
