@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dejavla.backbones.scaling import Scaling
 from dejavla.control import Overlap
@@ -43,8 +43,9 @@ def guided_velocity(guide: Guide, denoise: Callable[[Tensor], Tensor], noisy: Te
     with torch.enable_grad():
         point = noisy.detach().requires_grad_()
         clean = denoise(point)
-    width = guide.target.shape[-1]
-    miss = (guide.target[:, None] - clean.detach()[..., :width]) * guide.weights[:, None, :, None]
-    (pull,) = torch.autograd.grad(clean, point, nn.functional.pad(miss, (0, clean.shape[-1] - width)))
+        actions = clean[..., : guide.target.shape[-1]]
+        miss = (guide.target[:, None] - actions.detach()) * guide.weights[:, None, :, None]
+        # Given a vector to pull back, PyTorch would import SymPy in the first guided chunk and miss ticks.
+        (pull,) = torch.autograd.grad((actions * miss).sum(), point)
     gain = min(_LARGEST_GAIN, (time**2 + (1 - time) ** 2) / max(time * (1 - time), 1e-9))
     return flow.velocity_towards(clean.detach(), noisy, time) - gain * pull
