@@ -60,6 +60,15 @@ def work(data, root):
             print(f"error: {error}", file=sys.stderr)
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """As in the launched processes. Other rounding would change a digest of weights, or a nearest code."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return write_arm_dataset(tmp_path_factory.mktemp("labelled") / "data", labelled_episodes())
